@@ -1,0 +1,25 @@
+"""The `codemaps` command. Command modules import the product inside their functions, so `--help` is instant."""
+
+import sys
+
+import typer
+
+from codemaps.cli import classify, demo, export, indexing, search, serve, upkeep
+from codemaps.errors import CodemapsError
+
+app = typer.Typer(
+    help="Mark an object in one photo and get it back, as masks, from a whole collection.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for _commands in (demo, indexing, search, serve, classify, export, upkeep):
+    app.add_typer(_commands.app)
+
+
+def main() -> None:
+    try:
+        app(prog_name="codemaps")
+    except (CodemapsError, OSError) as error:
+        sys.exit("error: " + " ".join(str(error).splitlines()))

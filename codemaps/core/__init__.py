@@ -1,0 +1,1 @@
+"""Codemaps, lattices and region kernels: arrays in, arrays out."""

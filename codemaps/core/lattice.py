@@ -1,0 +1,117 @@
+"""A lattice: the partition of an image into lexes."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from codemaps.core.kernel import kernel
+from codemaps.errors import InputError
+
+MAX_LEXES = 16_384
+
+
+@dataclass(frozen=True, eq=False)
+class Lattice:
+    """`labels` is (height, width) uint16 at the encoder's working size, and uses every id in 0..lexes-1."""
+
+    labels: np.ndarray
+
+    @classmethod
+    def grid(cls, height: int, width: int, rows: int, columns: int) -> "Lattice":
+        rows, columns = min(rows, height), min(columns, width)
+        row_of, column_of = np.arange(height) * rows // height, np.arange(width) * columns // width
+        return cls((row_of[:, None] * columns + column_of).astype(np.uint16))
+
+    @classmethod
+    def from_label_map(cls, label_map: np.ndarray) -> "Lattice":
+        """Make each distinct integer of `label_map` one lex, in ascending order."""
+        if label_map.ndim != 2 or label_map.dtype.kind not in "iub":
+            raise InputError(f"a lattice must be a 2-D integer array, not {label_map.dtype} of shape {label_map.shape}")
+        ids, labels = np.unique(label_map, return_inverse=True)
+        if len(ids) > MAX_LEXES:
+            raise InputError(f"the lattice has {len(ids):,} lexes and the limit is {MAX_LEXES:,}; merge some")
+        return cls(labels.reshape(label_map.shape).astype(np.uint16))
+
+    @cached_property
+    def lexes(self) -> int:
+        return int(self.labels.max()) + 1
+
+    @cached_property
+    def areas(self) -> np.ndarray:
+        """(lexes,) float32: each lex's share of the image."""
+        return (_count_pixels(self.labels, self.lexes) / self.labels.size).astype(np.float32)
+
+    @cached_property
+    def edges(self) -> np.ndarray:
+        """(edges, 2) uint16: the 4-adjacent pairs i < j, sorted."""
+        pairs = np.unique(_touching_pairs(self.labels))
+        return np.stack([pairs >> 16, pairs & 0xFFFF], axis=1).astype(np.uint16)
+
+    def resized(self, size: tuple[int, int]) -> np.ndarray:
+        """The label map at `size` = (width, height)."""
+        return resize_nearest(self.labels, size)
+
+    def mask(self, region: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+        """The bool pixel mask, at `size`, of a region given as (lexes,) bool."""
+        return resize_nearest(region.take(self.labels), size)
+
+    def coverage(self, mask: np.ndarray) -> np.ndarray:
+        """(lexes,) float32: the share of each lex that a bool mask of the whole image, at any size, covers."""
+        height, width = max(mask.shape[0], self.labels.shape[0]), max(mask.shape[1], self.labels.shape[1])
+        rows, columns = _nearest(self.labels.shape[0], height), _nearest(self.labels.shape[1], width)
+        return _coverage(self.labels, rows, columns, resize_nearest(mask, (width, height)), self.lexes)
+
+
+def resize_nearest(array: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Resample a label map or mask to `size` = (width, height) by pixel centres."""
+    if array.shape == size[::-1]:
+        return array
+    return array.take(_nearest(array.shape[1], size[0]), axis=1).take(_nearest(array.shape[0], size[1]), axis=0)
+
+
+def _nearest(source: int, target: int) -> np.ndarray:
+    return (2 * np.arange(target) + 1) * source // (2 * target)
+
+
+@kernel
+def _count_pixels(labels: np.ndarray, lexes: int) -> np.ndarray:
+    counts = np.zeros(lexes, np.int64)
+    for y in range(labels.shape[0]):
+        for x in range(labels.shape[1]):
+            counts[labels[y, x]] += 1
+    return counts
+
+
+@kernel
+def _touching_pairs(labels: np.ndarray) -> np.ndarray:
+    """Pairs as i << 16 | j. A border that goes on from the pixel before is not listed again."""
+    pairs = np.empty(2 * labels.size, np.int64)
+    count = 0
+    for y in range(labels.shape[0]):
+        for x in range(labels.shape[1]):
+            here = np.int64(labels[y, x])
+            left = np.int64(labels[y, x - 1]) if x else here
+            above = np.int64(labels[y - 1, x]) if y else here
+            if left == here and above == here:
+                continue
+            corner = np.int64(labels[y - 1, x - 1]) if x and y else -1
+            if left != here and not (above == here and corner == left):
+                pairs[count] = min(here, left) << 16 | max(here, left)
+                count += 1
+            if above != here and not (left == here and corner == above):
+                pairs[count] = min(here, above) << 16 | max(here, above)
+                count += 1
+    return pairs[:count]
+
+
+@kernel
+def _coverage(labels: np.ndarray, rows: np.ndarray, columns: np.ndarray, mask: np.ndarray, lexes: int) -> np.ndarray:
+    covered, total = np.zeros(lexes, np.int64), np.zeros(lexes, np.int64)
+    for y in range(len(rows)):
+        row = labels[rows[y]]
+        for x in range(len(columns)):
+            lex = row[columns[x]]
+            total[lex] += 1
+            covered[lex] += mask[y, x]
+    return (covered / total).astype(np.float32)

@@ -1,0 +1,67 @@
+"""Compressed codemaps without their label maps: what ranking and sweeps work on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from codemaps.core.quantiser import dequantise, quantise
+
+
+@dataclass(frozen=True, eq=False)
+class PackedCodemaps:
+    """The codemaps of m images, end to end. Image i has the lexes starts[i]:starts[i + 1]."""
+
+    bits: int
+    dims: int
+    starts: np.ndarray  # (m + 1,) int64
+    codes: np.ndarray  # (L, width) uint8, laid out as core.quantiser says
+    scales: np.ndarray  # (L,) float32
+    areas: np.ndarray  # (L,) float32: share of the image
+    edge_starts: np.ndarray  # (m + 1,) int64
+    edges: np.ndarray  # (E, 2) uint16: sorted pairs i < j, counted from the image's first lex
+    # A stored Gram matrix is G_ij = norms[i] * norms[j] * cosines_ij / 127. Both are empty where G is derived.
+    norms: np.ndarray  # (L,) float32
+    cosine_starts: np.ndarray  # (m + 1,) int64
+    cosines: np.ndarray  # int8: each image's strict upper triangle, row by row
+
+    @classmethod
+    def pack(
+        cls, vectors: np.ndarray, bits: int, areas: np.ndarray, edges: np.ndarray, gram: np.ndarray | None
+    ) -> "PackedCodemaps":
+        """Compress one image's (lexes, D) encodings, and `gram` unless it is to be derived from the codes."""
+        lexes, dims = vectors.shape
+        codes, scales = quantise(vectors, bits)
+        norms, cosines = np.empty(0, np.float32), np.empty(0, np.int8)
+        if gram is not None:
+            norms = np.sqrt(np.maximum(gram.diagonal(), 0)).astype(np.float32)
+            inverse = 1 / np.maximum(norms, 1e-15)
+            cosines = np.rint((gram * inverse * inverse[:, None])[_upper(lexes)].clip(-1, 1) * 127).astype(np.int8)
+        starts, edge_starts, cosine_starts = (np.array([0, len(part)]) for part in (codes, edges, cosines))
+        return cls(bits, dims, starts, codes, scales, areas, edge_starts, edges, norms, cosine_starts, cosines)
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def lexes_of(self, image: int) -> slice:
+        return slice(self.starts[image], self.starts[image + 1])
+
+    def edges_of(self, image: int) -> np.ndarray:
+        return self.edges[self.edge_starts[image] : self.edge_starts[image + 1]]
+
+    def encodings(self, image: int) -> np.ndarray:
+        """(lexes, dims) float32."""
+        lexes = self.lexes_of(image)
+        return dequantise(self.codes[lexes], self.scales[lexes], self.bits, self.dims)
+
+    def stored_gram(self, image: int) -> np.ndarray | None:
+        """(lexes, lexes) float32, or None where G is derived from the codes."""
+        if not len(self.norms):
+            return None
+        norms = self.norms[self.lexes_of(image)]
+        upper = np.zeros((len(norms), len(norms)), np.float32)
+        upper[_upper(len(norms))] = self.cosines[self.cosine_starts[image] : self.cosine_starts[image + 1]]
+        return ((upper + upper.T) / 127 + np.eye(len(norms), dtype=np.float32)) * norms * norms[:, None]
+
+
+def _upper(lexes: int) -> np.ndarray:
+    return ~np.tri(lexes, dtype=bool)

@@ -1,0 +1,56 @@
+"""Scalar quantisation of lex encodings: a few bits a dimension and one scale a lex.
+
+With `bits` in 1, 2, 4 or 8, a row is `width` = ceil(D * bits / 8) bytes. Dimension d lies in byte d % width,
+from bit (d // width) * bits up, so one shift and mask of the row gives a contiguous run of dimensions.
+Level q stands for (q - (2**bits - 1) / 2) * scale. With `bits` = 32 a row is the float32 values themselves.
+"""
+
+import numpy as np
+
+from codemaps.core.kernel import kernel
+
+EXACT = 32
+# The step of the uniform quantiser with the least squared error on a unit Gaussian.
+_STEPS = {1: 1.596, 2: 0.9957, 4: 0.3352, 8: 0.0308}
+BITS = (*_STEPS, EXACT)
+
+
+def code_width(dims: int, bits: int) -> int:
+    return -(-dims * bits // 8)
+
+
+def quantise(vectors: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray]:
+    """(n, width) uint8 codes and (n,) float32 scales. A decoded row keeps the length of its original."""
+    count, dims = vectors.shape
+    if bits == EXACT:
+        return np.ascontiguousarray(vectors, np.float32).view(np.uint8), np.ones(count, np.float32)
+    top, width = 2**bits - 1, code_width(dims, bits)
+    norms = np.linalg.norm(vectors, axis=1)
+    steps = np.maximum(norms, 1e-30) * (_STEPS[bits] / dims**0.5)
+    levels = np.zeros((count, width * 8 // bits), np.uint8)
+    levels[:, :dims] = np.clip(np.rint(vectors / steps[:, None] + top / 2), 0, top)
+    shifts = np.arange(0, 8, bits, dtype=np.uint8)[:, None]
+    codes = np.bitwise_or.reduce(levels.reshape(count, 8 // bits, width) << shifts, axis=1)
+    return codes, (norms / np.linalg.norm(levels[:, :dims] - np.float32(top / 2), axis=1)).astype(np.float32)
+
+
+def dequantise(codes: np.ndarray, scales: np.ndarray, bits: int, dims: int) -> np.ndarray:
+    """(n, dims) float32."""
+    if bits == EXACT:
+        return codes.view(np.float32)
+    return np.ascontiguousarray(_unpack(codes, scales, bits)[:, :dims])
+
+
+@kernel
+def _unpack(codes: np.ndarray, scales: np.ndarray, bits: int) -> np.ndarray:
+    count, width = codes.shape
+    top = np.int32(2**bits - 1)
+    middle = np.float32(top / 2)
+    vectors = np.empty((count, width * (8 // bits)), np.float32)
+    for lex in range(count):
+        row, scale = codes[lex], scales[lex]
+        for plane in range(8 // bits):
+            shift, out = np.int32(plane * bits), vectors[lex, plane * width : (plane + 1) * width]
+            for byte in range(width):
+                out[byte] = (np.float32(np.int32((row[byte] >> shift) & top)) - middle) * scale
+    return vectors

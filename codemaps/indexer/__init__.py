@@ -1,0 +1,1 @@
+"""Sources, the indexing job, seed building and compaction."""

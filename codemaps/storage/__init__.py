@@ -1,0 +1,1 @@
+"""The Zarr store: the only code that knows the format."""
