@@ -1,16 +1,26 @@
 """The encoder protocol: what a store needs from anything that turns pixels into lex encodings."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, fields
+from numbers import Integral
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from codemaps.core.lattice import Lattice
+from codemaps.core.lattice import MAX_LEXES, Lattice
+from codemaps.core.quantiser import BITS
+from codemaps.core.slic import slic
+from codemaps.errors import ImageError, InputError
 
 # Field metadata for what may differ between machines that share a store, such as the device.
 RUNTIME = {"runtime": True}
+
+MAX_SIDE = 4096
+_MAX_TILED_PIXELS = 25_000_000
+_MIN_LEX_SIDE = 8
+# How many lexes the smallest object should span, and how few it may when MAX_LEXES gets in the way.
+_LEXES_ACROSS, _FEWEST_ACROSS = 3, 2
 
 
 class Encoded(NamedTuple):
@@ -23,6 +33,7 @@ class Encoder(ABC):
     """Subclass this, set `name` and implement `encode`. Dataclass fields are the settings that a store records."""
 
     name: ClassVar[str]
+    PRESETS: ClassVar[dict[str, dict[str, Any]]] = {"default": {}}
 
     side: int = 448  # photos are reduced to this many pixels on their long side
     lexes: int = 200
@@ -35,6 +46,32 @@ class Encoder(ABC):
     # Whatever `fit` learns. A store keeps these arrays and hands them back.
     vocabulary: dict[str, np.ndarray] = field(default_factory=dict, repr=False, metadata=RUNTIME)
 
+    def __post_init__(self) -> None:
+        self.check_range("side", 16, MAX_SIDE)
+        self.check_range("lexes", 1, MAX_LEXES)
+        self.check_range("seed", 0, 2**32 - 1)
+        self.check_range("batch_size", 1, 4096)
+        self.check_choice("lattice", ("slic", "grid"))
+        self.check_choice("bits", BITS)
+        self.check_choice("store_gram", (False, True))
+        if self.min_object is not None:
+            self.check_range("min_object", _FEWEST_ACROSS * _MIN_LEX_SIDE, 1_000_000)
+
+    def check_range(self, setting: str, low: int, high: int) -> None:
+        """Refuse a setting that is no whole number from `low` to `high`."""
+        value = getattr(self, setting)
+        if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+            raise InputError(f"{setting} is {value!r}; choose a whole number from {low:,} to {high:,}")
+        setattr(self, setting, int(value))  # NumPy's integers are not JSON
+
+    def check_choice(self, setting: str, choices: Collection[Any]) -> None:
+        """Refuse a setting that is not among `choices`."""
+        value = getattr(self, setting)
+        matches = [choice for choice in choices if np.ndim(value) == 0 and choice == value]
+        if not matches:
+            raise InputError(f"{setting} is {value!r}; choose from {', '.join(map(str, choices))}")
+        setattr(self, setting, matches[0])
+
     @abstractmethod
     def encode(self, images: Sequence[np.ndarray], lattices: Sequence[Lattice]) -> Sequence[Encoded | np.ndarray]:
         """Encode (height, width, 3) uint8 RGB images, each on a lattice of its own shape."""
@@ -45,10 +82,36 @@ class Encoder(ABC):
 
     def working_side(self, size: tuple[int, int]) -> int:
         """The long side at which a photo of `size` = (width, height) is encoded. Photos are never enlarged."""
-        return self.side
+        if self.min_object is None:
+            return self.side
+        area, lex_side = size[0] * size[1], self._tiled_lex_side()
+        wanted = min(_LEXES_ACROSS * lex_side / self.min_object, 1)
+        possible = (min(MAX_LEXES * lex_side**2, _MAX_TILED_PIXELS) / area) ** 0.5
+        if possible * self.min_object < _FEWEST_ACROSS * lex_side:
+            raise ImageError(
+                f"objects of {self.min_object} px in a {size[0]}x{size[1]} image need more than {MAX_LEXES:,} lexes; "
+                f"raise min_object to {int(_FEWEST_ACROSS * lex_side / possible) + 1} or cut the image up"
+            )
+        return max(self.side, int(max(size) * min(wanted, possible)))
 
     def make_lattice(self, image: np.ndarray) -> Lattice:
-        raise NotImplementedError
+        """One lattice over the whole working image. With `min_object`, its lexes grow in number with the area."""
+        height, width = image.shape[:2]
+        lexes = self.lexes
+        if self.min_object is not None:
+            lexes = min(max(round(height * width / self._tiled_lex_side() ** 2), lexes), MAX_LEXES)
+        if self.lattice == "slic":
+            return slic(image, lexes)
+        if lexes == self.lexes:
+            return Lattice.grid(height, width, *shared_grid(lexes))
+        rows = min(max(round((lexes * height / width) ** 0.5), 1), lexes)
+        return Lattice.grid(height, width, rows, lexes // rows)
+
+    def _tiled_lex_side(self) -> float:
+        """In working pixels: as in an untiled 4:3 photo, unless the smallest object needs less even at full size."""
+        assert self.min_object is not None
+        usual = self.side * (0.75 / self.lexes) ** 0.5
+        return max(min(usual, self.min_object / _LEXES_ACROSS), _MIN_LEX_SIDE)
 
     def prepare(self) -> None:  # noqa: B027
         """Fetch what `encode` needs, such as weights, or raise. Called once before a job starts its workers."""
@@ -65,3 +128,12 @@ class Encoder(ABC):
     def settings(self) -> dict[str, Any]:
         """JSON values from which `type(self)(**settings, vocabulary=...)` makes this encoder again."""
         return {f.name: getattr(self, f.name) for f in fields(self) if not f.metadata.get("runtime")}
+
+
+def shared_grid(lexes: int) -> tuple[int, int]:
+    """Rows and columns of about `lexes` cells. From 12 cells up, the 2x2 and 3x1 pyramids are unions of cells."""
+    if lexes < 12:
+        rows = round(lexes**0.5)
+        return rows, lexes // rows
+    rows = 6 * max(round(lexes**0.5 / 6), 1)
+    return rows, 2 * min(round(lexes / rows / 2), MAX_LEXES // rows // 2)
