@@ -1,0 +1,129 @@
+"""What all vision transformers share: tiling, batching, and pooling patch tokens into lexes."""
+
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from codemaps.core.kernel import kernel
+from codemaps.core.lattice import Lattice
+from codemaps.encoders.base import MAX_SIDE, RUNTIME, Encoded, Encoder
+from codemaps.encoders.tiles import Tile, tiles
+
+_TILE_MARGIN = 1 / 8  # of a tile's side: tokens near a cut see too little around them
+
+
+class Tokens(NamedTuple):
+    patches: np.ndarray  # (images, rows, columns, D) float32, spread evenly over each image
+    classes: np.ndarray  # (images, D) float32
+
+
+@dataclass(kw_only=True, eq=False)
+class TokenEncoder(Encoder):
+    """Subclass this and implement `patch` and `tokens` to index with a network of your own."""
+
+    PRESETS: ClassVar[dict[str, dict[str, Any]]] = {
+        "fast": {"side": 280, "lexes": 120},
+        "default": {},
+        "fine": {"side": 672, "min_side": 672, "lexes": 400},
+    }
+
+    bits: int = 2
+    min_side: int = 224  # the network sees a smaller photo enlarged to this long side
+    device: str = field(default="auto", metadata=RUNTIME)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check_range("min_side", 1, MAX_SIDE)
+
+    @property
+    @abstractmethod
+    def patch(self) -> int:
+        """The side of a patch, in pixels."""
+
+    @abstractmethod
+    def tokens(self, images: np.ndarray) -> Tokens:
+        """Run the network on (images, height, width, 3) uint8 RGB, whose sides are multiples of `patch`."""
+
+    def encode(self, images: Sequence[np.ndarray], lattices: Sequence[Lattice]) -> list[Encoded]:
+        by_grid: dict[tuple[int, int], list[tuple[int, Tile]]] = defaultdict(list)
+        for number, image in enumerate(images):
+            for tile in tiles(image.shape, self.side, int(self.side * _TILE_MARGIN)):
+                by_grid[self._grid(image[tile.view])].append((number, tile))
+
+        sums: dict[int, np.ndarray] = {}
+        classes: dict[int, np.ndarray] = {}
+        for grid, views in by_grid.items():
+            for start in range(0, len(views), self.batch_size):
+                batch = views[start : start + self.batch_size]
+                found = self.tokens(np.stack([self._fitted(images[number][tile.view], grid) for number, tile in batch]))
+                for (number, tile), patches, class_token in zip(batch, *found, strict=True):
+                    if number not in sums:
+                        sums[number] = np.zeros((lattices[number].lexes, patches.shape[-1]), np.float32)
+                    add_tokens(sums[number], patches, lattices[number], tile)
+                    classes[number] = classes.get(number, 0) + class_token
+        return [
+            Encoded(_unit(sums[number]) * lattice.areas[:, None], _unit(classes[number]))
+            for number, lattice in enumerate(lattices)
+        ]
+
+    def project(self, encodings: np.ndarray) -> np.ndarray:
+        return encodings @ _rotation(encodings.shape[1], self.seed)
+
+    def _grid(self, view: np.ndarray) -> tuple[int, int]:
+        height, width = view.shape[:2]
+        scale = max(min(self.min_side, self.side) / max(height, width), 1) / self.patch
+        return max(round(height * scale), 1), max(round(width * scale), 1)
+
+    def _fitted(self, view: np.ndarray, grid: tuple[int, int]) -> np.ndarray:
+        import cv2
+
+        return cv2.resize(view, (grid[1] * self.patch, grid[0] * self.patch), interpolation=cv2.INTER_CUBIC)
+
+
+def add_tokens(sums: np.ndarray, patches: np.ndarray, lattice: Lattice, tile: Tile) -> None:
+    """Add a tile's (rows, columns, D) tokens to the (lexes, D) sums, once for each pixel of the tile's core."""
+    labels = lattice.labels[tile.view]
+    # The first pixel whose centre lies in each row and column of patches.
+    row_cuts, column_cuts = (
+        ((2 * np.arange(cells + 1) * pixels + cells - 1) // (2 * cells)).clip(core.start, core.stop) - core.start
+        for cells, pixels, core in zip(patches.shape[:2], labels.shape, tile.core, strict=True)
+    )
+    _add_tokens(sums, np.ascontiguousarray(patches), np.ascontiguousarray(labels[tile.core]), row_cuts, column_cuts)
+
+
+@kernel
+def _add_tokens(
+    sums: np.ndarray, patches: np.ndarray, labels: np.ndarray, row_cuts: np.ndarray, column_cuts: np.ndarray
+) -> None:
+    overlaps, touched = np.zeros(len(sums), np.int32), np.empty(len(sums), np.int32)
+    for row in range(patches.shape[0]):
+        for column in range(patches.shape[1]):
+            found = 0
+            for y in range(row_cuts[row], row_cuts[row + 1]):
+                for lex in labels[y, column_cuts[column] : column_cuts[column + 1]]:
+                    if overlaps[lex] == 0:
+                        touched[found] = lex
+                        found += 1
+                    overlaps[lex] += 1
+            token = patches[row, column]
+            for lex in touched[:found]:
+                total, overlap = sums[lex], np.float32(overlaps[lex])
+                for dim in range(len(token)):
+                    total[dim] += overlap * token[dim]
+                overlaps[lex] = 0
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30)
+
+
+@cache
+def _rotation(dims: int, seed: int) -> np.ndarray:
+    """Spreads the variance evenly for the quantiser. Stores depend on it: RandomState's stream never changes."""
+    basis, triangle = np.linalg.qr(np.random.RandomState(seed).standard_normal((dims, dims)))
+    return (basis * np.sign(triangle.diagonal())).astype(np.float32)
