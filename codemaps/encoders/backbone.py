@@ -75,6 +75,7 @@ class BackboneEncoder(TokenEncoder):
 @lru_cache(maxsize=2)
 def _load(model: str, device: str) -> _Network:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")  # or transformers asks the hub to convert old files
     try:
         import torch
         from transformers import AutoModel
@@ -82,9 +83,7 @@ def _load(model: str, device: str) -> _Network:
     except ImportError as error:
         raise InputError(f"hf:{model} needs torch and transformers; run: pip install 'codemaps[torch]'") from error
     try:
-        module, report = AutoModel.from_pretrained(
-            model, trust_remote_code=False, use_safetensors=True, output_loading_info=True
-        )
+        module, report = AutoModel.from_pretrained(model, trust_remote_code=False, output_loading_info=True)
     except (OSError, ValueError) as error:
         raise NotFoundError(
             f"cannot load {model} ({str(error).splitlines()[0]}); check the name, or use --encoder fisher"

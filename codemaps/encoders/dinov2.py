@@ -11,8 +11,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from codemaps.core.ward import ward_groups
 from codemaps.core.lattice import Lattice
+from codemaps.core.ward import ward_groups
 from codemaps.encoders.base import RUNTIME
 from codemaps.encoders.dinov2_weights import DEFAULT_MODEL, converted_stages, weights_digest
 from codemaps.encoders.tokens import TokenEncoder, Tokens
