@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+
+from codemaps.formats.rle import Box, Rle, rle_box, rle_size, union_rle
 
 
 @dataclass(frozen=True)
@@ -13,7 +16,11 @@ class Instance:
 
     label: str
     score: float
-    rle: dict[str, Any]  # COCO RLE at the upright original's size, with `counts` as str
+    rle: Rle  # at the upright original's size
+
+    @cached_property
+    def box(self) -> Box:
+        return rle_box(self.rle)
 
 
 @dataclass(frozen=True)
@@ -29,3 +36,49 @@ class Finding:
     pixels: Callable[[int | None], np.ndarray]
     page: int = 0
     metadata: Mapping[str, Any] = field(default_factory=dict)
+    tags: Mapping[str, float] = field(default_factory=dict)  # a sweep's image score for each class
+
+    @cached_property
+    def rle(self) -> Rle:
+        """The union of the instances."""
+        return union_rle([instance.rle for instance in self.instances], self.size)
+
+    @property
+    def box(self) -> Box:
+        boxes = [instance.box for instance in self.instances if instance.box[2]] or [(0, 0, 0, 0)]
+        lefts, tops, rights, bottoms = zip(*boxes, strict=True)
+        return min(lefts), min(tops), max(rights), max(bottoms)
+
+    def to_json(self) -> dict[str, Any]:
+        """One line of `--jsonl`, and a hit as the server sends it."""
+        return {
+            "path": self.path,
+            "score": float(self.score),
+            "box": list(self.box),
+            "mask": self.rle,
+            "id": int(self.id),
+            "page": int(self.page),
+            "segments": [
+                {"label": item.label, "score": float(item.score), "box": list(item.box), "mask": item.rle}
+                for item in self.instances
+            ],
+            "metadata": dict(self.metadata),
+        } | ({"tags": {name: float(score) for name, score in self.tags.items()}} if self.tags else {})
+
+    @classmethod
+    def from_json(cls, item: Mapping[str, Any], pixels: Callable[[int | None], np.ndarray]) -> "Finding":
+        instances = [
+            Instance(str(segment.get("label", "match")), float(segment["score"]), segment["mask"])
+            for segment in item.get("segments", [item])
+        ]
+        return cls(
+            int(item["id"]),
+            str(item["path"]),
+            rle_size(item["mask"]),
+            float(item["score"]),
+            instances,
+            pixels,
+            int(item.get("page", 0)),
+            dict(item.get("metadata", {})),
+            dict(item.get("tags", {})),
+        )
