@@ -11,9 +11,9 @@ from codemaps.core.kernel import kernel
 from codemaps.core.lattice import MAX_LEXES, Lattice
 from codemaps.errors import InputError
 
-_COMPACTNESS = 10.0  # the paper's m: the colour difference that costs as much as one grid step
-_TEXTURE = 2.0  # m^2 grows by this many times a cluster's colour variance
-_ITERATIONS = 5
+_COMPACTNESS = 14.0  # the paper's m: the colour difference that costs as much as one grid step
+_TEXTURE = 0.5  # m^2 grows by this many times a cluster's colour variance
+_ITERATIONS = 6
 _COARSE_STEP = 12  # lexes narrower than this many pixels are settled at full size
 _LANES = 8  # windows are whole SIMD vectors wide, so that no scalar tail is left
 
@@ -31,7 +31,7 @@ def slic(image: np.ndarray, lexes: int) -> Lattice:
         raise InputError(f"lexes is {lexes:,}; choose from 1 to {MAX_LEXES:,}")
     height, width = image.shape[:2]
     rows, columns = _grid_shape(height, width, lexes)
-    smooth = cv2.GaussianBlur(np.ascontiguousarray(image), (5, 5), 0)
+    smooth = cv2.GaussianBlur(np.ascontiguousarray(image), (3, 3), 0)
     planes = _colour_planes(smooth)
     stride = 2 if min(height / rows, width / columns) >= _COARSE_STEP else 1
     centres = _settle(np.ascontiguousarray(planes[:, ::stride, ::stride]), rows, columns)

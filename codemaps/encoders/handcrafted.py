@@ -1,0 +1,304 @@
+"""The encoders that need no download: Fisher vectors, VLAD and bags of words over dense local descriptors.
+
+Each kind of descriptor is a channel that goes through the same steps, all of them within one lex, so that a
+region's encoding stays the sum of its lexes':
+
+    patches -> codes -> pooled per lex -> feature map -> PCA -> length = area
+"""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, islice
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from codemaps.core.lattice import Lattice
+from codemaps.encoders.base import Encoded, Encoder
+from codemaps.encoders.codebook import Codebook
+from codemaps.encoders.descriptors import KINDS, extract_patches, sample_descriptors
+from codemaps.encoders.feature_maps import HISTOGRAM_KERNELS, KERNELS, expansion, feature_map
+from codemaps.encoders.reduction import Reduction, unit_rows
+from codemaps.encoders.statistics import block_size, lex_statistics
+from codemaps.errors import InputError
+from codemaps.formats.images import ImageLike, read_image
+
+_FIT_IMAGES = 96
+_FIT_LEXES = 6000
+_CUTOFF = 0.02  # posteriors below this share of a patch's largest are dropped
+_MAX_VALUES = 2**28  # in one image's encodings, and in a PCA matrix or its sample
+_VECTOR_DIMS = 2048
+
+
+class _Channel(NamedTuple):
+    book: Codebook
+    reduction: Reduction | None
+
+
+@dataclass(kw_only=True, eq=False)
+class HandcraftedEncoder(Encoder):
+    """What Fisher, VLAD and bag of words share. They differ in the order of the statistics that they keep."""
+
+    ORDER: ClassVar[int]
+    PRESETS: ClassVar[dict[str, dict[str, Any]]] = {
+        "fast": {"side": 320, "lexes": 120, "scales": 3, "sift_dims": 32, "dims": 384},
+        "default": {},
+        "fine": {"side": 640, "lexes": 400, "sift_dims": 48, "dims": 768},
+    }
+
+    lexes: int = 170
+    bits: int = 2
+    store_gram: bool = True
+    descriptors: Sequence[str] = ("sift", "colour")  # the channels; also "rgb-sift" and "opponent-sift"
+    scales: int = 5  # patches grow by sqrt(2) from one to the next
+    sift_dims: int = 40  # of a descriptor after its own PCA
+    colour_dims: int = 16
+    colour_weight: float = 0.7  # against 1 for each kind of SIFT
+    mirror: bool = True  # give a patch and its left-right mirror image the same code
+    exact: bool = False  # keep even the faintest posteriors
+    pooling: str = "sum"  # or "max"
+    kernel: str = "hellinger"  # or "linear", "chi2", "intersection"
+    dims: int | None = 512  # of a lex after PCA, over all channels; None keeps the full encodings
+    equalise: bool = True  # scale each lex to a length of its area
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        names = self.descriptors.split(",") if isinstance(self.descriptors, str) else self.descriptors
+        if not isinstance(names, list | tuple) or not 0 < len(KINDS.keys() & map(str, names)) == len(names):
+            raise InputError(f"descriptors is {self.descriptors!r}; list some of {', '.join(KINDS)}, each once")
+        self.descriptors = list(names)
+        self.check_range("scales", 1, 8)
+        self.check_range("sift_dims", 2, KINDS["sift"].dims)
+        self.check_range("colour_dims", 2, KINDS["colour"].dims)
+        self.check_choice("pooling", ("sum", "max"))
+        self.check_choice("kernel", KERNELS)
+        for flag in ("mirror", "exact", "equalise"):
+            self.check_choice(flag, (False, True))
+        if not isinstance(self.colour_weight, int | float) or not 0.1 <= self.colour_weight <= 10:
+            raise InputError(f"colour_weight is {self.colour_weight!r}; choose a number from 0.1 to 10")
+        if self.dims is not None:
+            self.check_range("dims", 16, 4096)
+        self._check_codemap_conditions()
+        full = sum(map(self._full_dims, self.descriptors))
+        if full * (self.dims or self.lexes) > _MAX_VALUES:
+            raise InputError(
+                f"encodings of {full:,} dimensions would not fit in memory; use fewer words, lexes or dims"
+            )
+        self._loaded: dict[str, _Channel] = {}
+
+    def _check_codemap_conditions(self) -> None:
+        if self.ORDER and self.kernel in HISTOGRAM_KERNELS:
+            raise InputError(
+                f"the {self.kernel} kernel needs histograms and {self.name} codes are signed; use hellinger"
+            )
+        if self.pooling != "max":
+            return
+        if self.ORDER:
+            raise InputError(
+                f"max pooling is no valid codemap for {self.name}: a maximum of signed codes does not pass through "
+                "a classifier (condition 2); use pooling='sum' or the bow encoder"
+            )
+        if self.kernel in HISTOGRAM_KERNELS or self.dims is not None or self.equalise:
+            raise InputError(
+                "max pooling is no valid codemap after PCA, rescaling or a histogram kernel: a region's maximum would "
+                "differ from that of its lexes (condition 1); set dims=None, equalise=False and a linear or "
+                "hellinger kernel"
+            )
+
+    @property
+    @abstractmethod
+    def _words(self) -> int: ...
+
+    @property
+    def _cutoff(self) -> float:
+        return 0.0 if self.exact else _CUTOFF
+
+    @property
+    def size_prior(self) -> float:
+        # It stands for the energy that PCA drops, which is the part of a lex that other lexes do not share.
+        return 0.0 if self.dims is None else 0.5
+
+    @property
+    def channels(self) -> dict[str, slice]:
+        """The columns of each kind of descriptor. Reduced channels get columns in proportion to their energy."""
+        widths = [self._full_dims(name) for name in self.descriptors]
+        if self.dims is not None:
+            ends = np.rint(np.cumsum(self._weights**2) * self.dims)
+            widths = np.clip(np.diff(ends, prepend=0), 1, widths).astype(int).tolist()
+        spans = zip(self.descriptors, widths, accumulate(widths), strict=True)
+        return {name: slice(stop - width, stop) for name, width, stop in spans}
+
+    @property
+    def fit_images(self) -> int:
+        return _FIT_IMAGES
+
+    def fit(self, images: Iterable[ImageLike]) -> "HandcraftedEncoder":
+        """Learn the vocabulary from up to `fit_images` images: spread over a list, or the first of an iterator."""
+        random = np.random.default_rng(self.seed)
+        photos = [self._training_crop(image, random) for image in spread(images, _FIT_IMAGES)]
+        if not photos:
+            raise InputError("there are no images to fit the vocabulary on; give at least one")
+        lattices = [self.make_lattice(photo) for photo in photos] if self.dims else []
+        vocabulary = {}
+        for name, columns in self.channels.items():
+            kind = KINDS[name]
+            book = Codebook.fit(
+                sample_descriptors(photos, kind, self.scales, self._words, random),
+                self._descriptor_dims(name),
+                self._words,
+                spherical=self.ORDER < 2,
+                mirror=kind.mirror() if self.mirror else None,
+                seed=self.seed,
+            )
+            vocabulary |= book.arrays(name)
+            if self.dims:
+                sample = self._sample_lexes(photos, lattices, name, book, random)
+                matrix, shift = Reduction.fit(sample, columns.stop - columns.start, self.seed)
+                vocabulary |= {f"{name}_pca": matrix.astype(np.float16), f"{name}_pca_shift": shift}
+        self.vocabulary, self._loaded = vocabulary, {}
+        return self
+
+    def encode(self, images: Sequence[np.ndarray], lattices: Sequence[Lattice]) -> list[Encoded]:
+        return [self._encode_one(image, lattice) for image, lattice in zip(images, lattices, strict=True)]
+
+    def _encode_one(self, image: np.ndarray, lattice: Lattice) -> Encoded:
+        if lattice.labels.shape != image.shape[:2]:
+            raise InputError(
+                f"the lattice has shape {lattice.labels.shape} and the image {image.shape[:2]}; resize one"
+            )
+        channels = self.channels
+        shape = lattice.lexes, max(columns.stop for columns in channels.values())
+        if shape[0] * shape[1] > _MAX_VALUES:
+            raise InputError(f"{shape[0]:,} lexes of {shape[1]:,} dimensions would not fit in memory; set dims")
+        encodings, vectors = np.empty(shape, np.float32), []
+        for (name, columns), weight in zip(channels.items(), self._weights, strict=True):
+            book, reduction = self._channel(name)
+            done, totals = 0, []
+            pool = np.max if self.pooling == "max" else np.sum
+            for sums in self._statistics(image, lattice, name, book):
+                totals.append(pool(sums, axis=0))
+                mapped = feature_map(sums, self.kernel)
+                rows = reduction.apply(mapped) if reduction else mapped.reshape(len(mapped), -1)
+                run = slice(done, done := done + len(rows))
+                if self.equalise:
+                    np.multiply(unit_rows(rows), weight * lattice.areas[run, None], out=encodings[run, columns])
+                else:
+                    np.multiply(rows, weight, out=encodings[run, columns])
+            vectors.append(weight * unit_rows(feature_map(pool(totals, axis=0), self.kernel).ravel()))
+        vector = np.concatenate(vectors)
+        return Encoded(encodings, unit_rows(_fold(vector, _VECTOR_DIMS)) if self.dims else vector)
+
+    def _statistics(self, image: np.ndarray, lattice: Lattice, name: str, book: Codebook) -> Iterator[np.ndarray]:
+        patches = extract_patches(image, KINDS[name], self.scales)
+        return lex_statistics(patches, lattice, book, self.ORDER, self._cutoff, self.pooling)
+
+    def _sample_lexes(
+        self, photos: list[np.ndarray], lattices: list[Lattice], name: str, book: Codebook, random: np.random.Generator
+    ) -> np.ndarray:
+        share = min(_FIT_LEXES, _MAX_VALUES // self._full_dims(name)) / sum(lattice.lexes for lattice in lattices)
+        sample = [
+            feature_map(sums[random.permutation(len(sums))[: int(share * len(sums)) + 1]], self.kernel)
+            for photo, lattice in zip(photos, lattices, strict=True)
+            for sums in self._statistics(photo, lattice, name, book)
+        ]
+        return np.concatenate(sample)
+
+    def _training_crop(self, image: ImageLike, random: np.random.Generator) -> np.ndarray:
+        """The working image, or one tile's worth of it."""
+        pixels = read_image(image, max_side=self.working_side).pixels
+        top, left = (random.integers(max(length - self.side, 0) + 1) for length in pixels.shape[:2])
+        return pixels[top : top + self.side, left : left + self.side].copy()
+
+    def _channel(self, name: str) -> _Channel:
+        if name not in self._loaded:
+            arrays = self.vocabulary
+            if f"{name}_means" not in arrays:
+                raise InputError(f"this {self.name} encoder has no vocabulary yet; call encoder.fit(images) first")
+            reduction = None
+            if self.dims:
+                reduction = Reduction(arrays[f"{name}_pca"].astype(np.float32), arrays[f"{name}_pca_shift"])
+            self._loaded[name] = _Channel(Codebook.from_arrays(arrays, name), reduction)
+        return self._loaded[name]
+
+    @property
+    def _weights(self) -> np.ndarray:
+        return unit_rows(np.array([self.colour_weight if n == "colour" else 1 for n in self.descriptors], np.float32))
+
+    def _descriptor_dims(self, name: str) -> int:
+        return self.colour_dims if name == "colour" else self.sift_dims
+
+    def _full_dims(self, name: str) -> int:
+        return self._words * block_size(self.ORDER, self._descriptor_dims(name)) * expansion(self.kernel)
+
+
+@dataclass(kw_only=True, eq=False)
+class FisherEncoder(HandcraftedEncoder):
+    """Gradients of a Gaussian mixture's log-likelihood with respect to its means and deviations."""
+
+    name = "fisher"
+    ORDER = 2
+    PRESETS: ClassVar[dict[str, dict[str, Any]]] = HandcraftedEncoder.PRESETS | {
+        "paper": {"descriptors": ["sift"], "gaussians": 128, "sift_dims": 64, "dims": None, "equalise": False},
+    }
+
+    gaussians: int = 64
+
+    def __post_init__(self) -> None:
+        self.check_range("gaussians", 2, 1024)
+        super().__post_init__()
+
+    @property
+    def _words(self) -> int:
+        return self.gaussians
+
+
+@dataclass(kw_only=True, eq=False)
+class VladEncoder(HandcraftedEncoder):
+    """Residuals from the nearest k-means centre."""
+
+    name = "vlad"
+    ORDER = 1
+
+    words: int = 64
+    assignment: str = "hard"  # or "soft"
+
+    def __post_init__(self) -> None:
+        self.check_range("words", 2, 8192)
+        self.check_choice("assignment", ("hard", "soft"))
+        super().__post_init__()
+
+    @property
+    def _words(self) -> int:
+        return self.words
+
+    @property
+    def _cutoff(self) -> float:
+        return 1.0 if self.assignment == "hard" else super()._cutoff
+
+
+@dataclass(kw_only=True, eq=False)
+class BowEncoder(VladEncoder):
+    """Histograms over k-means centres."""
+
+    name = "bow"
+    ORDER = 0
+
+    words: int = 512
+
+
+def spread(items: Iterable[Any], count: int) -> list[Any]:
+    """At most `count` items: evenly spaced in a sequence, or else the first."""
+    if isinstance(items, str | bytes):
+        return [items]
+    if isinstance(items, Sequence) and len(items) > count:
+        return [items[index * len(items) // count] for index in range(count)]
+    return list(islice(items, count))
+
+
+def _fold(vector: np.ndarray, dims: int) -> np.ndarray:
+    """A count sketch: sum the vector's runs of `dims` values under fixed signs, which keeps dot products unbiased."""
+    if len(vector) <= dims:
+        return vector
+    signs = (np.arange(len(vector), dtype=np.uint32) ** 2 * np.uint32(0x9E3779B1) >> 31) * np.float32(2) - 1
+    return np.bincount(np.arange(len(vector)) % dims, vector * signs).astype(np.float32)
