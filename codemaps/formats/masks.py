@@ -139,6 +139,8 @@ def _is_soft(values: np.ndarray, main: np.ndarray) -> bool:
     """Whether values other than the `main` two are anti-aliasing or ringing. Ids, unlike those, fill areas."""
     inner = values[1:-1, 1:-1]
     other = ~np.isin(inner, main)
+    if len(np.unique(inner[other])) < 3:
+        return False
     flat = (inner == values[:-2, :-2]) & (inner == values[2:, 2:]) & (inner == values[:-2, 2:])
     return np.count_nonzero(flat & other) < np.count_nonzero(other) / 3
 

@@ -2,11 +2,12 @@
 
 import csv
 import io
+import json
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 from codemaps.errors import InputError
@@ -26,6 +27,7 @@ _SUFFIXES = tuple(IMAGE_SUFFIXES)
 _INTEGER = re.compile(r"[+-]?(0|[1-9][0-9]{0,17})")
 _DECIMAL = re.compile(r"[+-]?((0|[1-9][0-9]{0,14})(\.[0-9]+)?|\.[0-9]+)([eE][+-]?[0-9]{1,2})?")
 _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]+)?")
+_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
 _OTHER_MARKS = str.maketrans(",.", ".,")
 
 
@@ -55,19 +57,17 @@ class Table:
 
 def open_table(source: TextSource, keys: Sequence[str], is_data: Callable[[str], bool]) -> Table | None:
     """Find the header: the widest row that names one of `keys`, above the first row with a cell that `is_data`."""
-    best, best_rank = None, (False, 0, 0)
+    candidates = []
     for delimiter in _DELIMITERS:
         head = [cells for _, cells in islice(_rows(source, delimiter, strict=False), _HEAD_ROWS)]
-        first = next((row for row, cells in enumerate(head) if any(map(is_data, cells))), None)
+        first = next((row for row, cells in enumerate(head) if any(map(is_data, cells))), len(head))
         for row, cells in enumerate(head[:first]):
-            named = any(column_key(cell) in keys for cell in cells)
-            if (named or (row + 1 == first and len(cells) >= len(head[row + 1]))) and (
-                rank := (named, len(cells), row + 1)
-            ) > best_rank:
-                best, best_rank = Table(source, delimiter, cells, row + 1), rank
-        if first is not None and (rank := (False, len(head[first]), 0)) > best_rank:
-            best, best_rank = Table(source, delimiter, [], first), rank
-    return best
+            if any(column_key(cell) in keys for cell in cells):
+                candidates.append(((1, len(cells), row), Table(source, delimiter, cells, row + 1)))
+        if first < len(head):  # the header, if any, has names that are new to us
+            header = head[first - 1] if first and len(head[first - 1]) >= len(head[first]) else []
+            candidates.append(((0, -first, len(head[first])), Table(source, delimiter, header, first)))
+    return max(candidates, key=lambda candidate: candidate[0])[1] if candidates else None
 
 
 def open_image_table(source: TextSource) -> tuple[Table, int]:
@@ -100,6 +100,22 @@ def portable_path(path: str) -> str:
     return path if "://" in path else path.replace("\\", "/")
 
 
+def shared_depth(paths: Sequence[Sequence[str]]) -> int:
+    """How many leading parts all `paths` have in common."""
+    return sum(1 for _ in takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False)))
+
+
+def spreadsheet_cell(cell: Any) -> Any:
+    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    if isinstance(cell, list | dict):
+        return json.dumps(cell)
+    return "'" + cell if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def _unguarded(cell: str) -> str:
+    return cell[1:] if cell[:1] == "'" and _FORMULA.match(cell, 1) else cell
+
+
 def _names_image(cell: str) -> bool:
     return cell.lower().endswith(_SUFFIXES) or cell.startswith(("http://", "https://", "s3://"))
 
@@ -109,7 +125,7 @@ def _rows(source: TextSource, delimiter: str, strict: bool = True) -> Iterator[t
         reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
         try:
             for row in reader:
-                cells = [cell.strip().strip("\x1a\ufeff") for cell in row]
+                cells = [_unguarded(cell.strip().strip("\x1a\ufeff")) for cell in row]
                 while cells and not cells[-1]:
                     cells.pop()
                 if strict and any(cell.count("\n") and _names_image(cell.split(delimiter)[0]) for cell in cells):

@@ -9,11 +9,11 @@ import yaml
 from PIL import Image
 
 from codemaps.formats.export.naming import ClassIds, file_stems
-from codemaps.formats.export.tabular import spreadsheet_cell
 from codemaps.formats.findings import Finding, Instance
 from codemaps.formats.labelmaps import label_map_image
 from codemaps.formats.pictures import cutout
 from codemaps.formats.rle import decode_rle
+from codemaps.formats.tables import spreadsheet_cell
 
 _OUTLINE_CORNERS = 400  # at most this many of an outline's points are tried as ends of a bridge
 

@@ -1,9 +1,10 @@
 """Ids for labels and names for files."""
 
-import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
+
+from codemaps.formats.tables import shared_depth
 
 
 class ClassIds(dict[str, int]):
@@ -23,7 +24,7 @@ def relative_names(paths: Sequence[str]) -> list[str]:
         [part for part in re.split(r"[/\\]", path.split("?")[0] if "://" in path else path) if part.strip(".")]
         for path in paths
     ]
-    shared = len(os.path.commonprefix([parts[:-1] for parts in split]))
+    shared = shared_depth([parts[:-1] for parts in split])
     return ["/".join(parts[shared:]) for parts in split]
 
 

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from codemaps.formats.export.naming import ClassIds
 from codemaps.formats.findings import Finding
 from codemaps.formats.rle import rle_area
+from codemaps.formats.tables import spreadsheet_cell
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -22,7 +22,6 @@ _Row = dict[str, Any]
 _FLAT = ("path", "page", "id", "score", "width", "height", "area")
 _CSV_ONLY = ("x0", "y0", "x1", "y1", "labels")
 _OWN = {*_FLAT, *_CSV_ONLY, "box", "mask", "segments"}
-_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
 
 
 def to_arrow(findings: Iterable[Finding]) -> "pa.Table":
@@ -50,13 +49,6 @@ def write_csv(findings: Iterable[Finding], path: Path, _: ClassIds) -> None:
             labels = "|".join(dict.fromkeys(segment["label"] for segment in row["segments"]))
             row.update(zip(_CSV_ONLY, [*row["box"], labels], strict=True))
             writer.writerow(spreadsheet_cell(row.get(column)) for column in columns)
-
-
-def spreadsheet_cell(cell: Any) -> Any:
-    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
-    if isinstance(cell, list | dict):
-        return json.dumps(cell)
-    return "'" + cell if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
 @contextmanager

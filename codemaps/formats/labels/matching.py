@@ -1,6 +1,5 @@
 """Which photo a label belongs to. Labels name photos loosely: by stem, or by a path on another machine."""
 
-import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
@@ -8,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from codemaps.errors import InputError
 from codemaps.formats.images import IMAGE_SUFFIXES
+from codemaps.formats.tables import shared_depth
 
 _Parts = tuple[str, ...]
 _LABEL_ENDING = re.compile(r"[_.-](mask|masks|label|labels|seg|segmentation|gt|l)$")
@@ -71,6 +71,6 @@ def _shares_folder(name: _Parts, path: str) -> bool:
 
 def _closeness(name: str, origin: str, path: str) -> tuple[int, ...]:
     """Of several photos that end alike: the one named exactly, then the one that lies nearest the label."""
-    near = len(os.path.commonprefix([_parts(origin)[:-1], _parts(path)[:-1]]))
+    near = shared_depth([_parts(origin)[:-1], _parts(path)[:-1]])
     file = re.split(r"[/\\]", name)[-1]
     return _shares_folder(_parts(name), path), path.casefold().endswith(file.casefold()), near, path.endswith(file)
