@@ -14,7 +14,7 @@ from codemaps.errors import InputError
 _COMPACTNESS = 14.0  # the paper's m: the colour difference that costs as much as one grid step
 _TEXTURE = 0.5  # m^2 grows by this many times a cluster's colour variance
 _ITERATIONS = 6
-_COARSE_STEP = 12  # lexes narrower than this many pixels are settled at full size
+_COARSE_STEP = 10  # lexes narrower than this many pixels are settled at full size
 _LANES = 8  # windows are whole SIMD vectors wide, so that no scalar tail is left
 
 # The columns of a centre, after its three colours.

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from codemaps.core.lattice import MAX_LEXES, Lattice
+from codemaps.core.nested import MAX_MERGED_LEXES, merged_slic
 from codemaps.core.quantiser import BITS
 from codemaps.core.slic import slic
 from codemaps.errors import ImageError, InputError
@@ -34,10 +35,11 @@ class Encoder(ABC):
 
     name: ClassVar[str]
     PRESETS: ClassVar[dict[str, dict[str, Any]]] = {"default": {}}
+    vector_bits: ClassVar[int] = 8  # per dimension of a stored whole-image vector
 
     side: int = 448  # photos are reduced to this many pixels on their long side
     lexes: int = 200
-    lattice: str = "slic"  # or "grid"
+    lattice: str = "merged"  # fine superpixels merged by colour; or plain "slic", or "grid"
     min_object: int | None = None  # the smallest object that matters, in original pixels; turns tiling on
     bits: int = 4  # per dimension of a stored code
     store_gram: bool = False  # store G of the encodings, instead of deriving it from the codes
@@ -51,7 +53,7 @@ class Encoder(ABC):
         self.check_range("lexes", 1, MAX_LEXES)
         self.check_range("seed", 0, 2**32 - 1)
         self.check_range("batch_size", 1, 4096)
-        self.check_choice("lattice", ("slic", "grid"))
+        self.check_choice("lattice", ("merged", "slic", "grid"))
         self.check_choice("bits", BITS)
         self.check_choice("store_gram", (False, True))
         if self.min_object is not None:
@@ -110,7 +112,10 @@ class Encoder(ABC):
         lexes = self.lexes
         if self.min_object is not None:
             lexes = min(max(round(height * width / self._tiled_lex_side() ** 2), lexes), MAX_LEXES)
-        if self.lattice == "slic":
+        # Merging could dissolve a faint object of the size that `min_object` promises to keep.
+        if self.lattice == "merged" and self.min_object is None and lexes <= MAX_MERGED_LEXES:
+            return merged_slic(image, lexes)
+        if self.lattice != "grid":
             return slic(image, lexes)
         if lexes == self.lexes:
             return Lattice.grid(height, width, *shared_grid(lexes))

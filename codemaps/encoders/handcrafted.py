@@ -28,7 +28,7 @@ _FIT_IMAGES = 96
 _FIT_LEXES = 6000
 _CUTOFF = 0.02  # posteriors below this share of a patch's largest are dropped
 _MAX_VALUES = 2**28  # in one image's encodings, and in a PCA matrix or its sample
-_VECTOR_DIMS = 2048
+_VECTOR_DIMS = 8192
 
 
 class _Channel(NamedTuple):
@@ -41,6 +41,7 @@ class HandcraftedEncoder(Encoder):
     """What Fisher, VLAD and bag of words share. They differ in the order of the statistics that they keep."""
 
     ORDER: ClassVar[int]
+    vector_bits = 2
     PRESETS: ClassVar[dict[str, dict[str, Any]]] = {
         "fast": {"side": 320, "lexes": 120, "scales": 3, "sift_dims": 32, "dims": 384},
         "default": {},
