@@ -1,0 +1,134 @@
+"""Turning what a user marked into marked lexes. The only part of a search that may read an image."""
+
+import math
+import os
+import warnings
+from numbers import Integral
+from typing import NamedTuple
+
+import numpy as np
+
+from codemaps.collection import Collection
+from codemaps.core.appearance import Lexes, Marked
+from codemaps.core.lattice import Lattice
+from codemaps.core.selection import object_in_box, object_under
+from codemaps.errors import InputError, NotFoundError
+from codemaps.search.hits import Hit, Segment
+from codemaps.search.query import Example, Query, describe
+from codemaps.storage.lattice_codec import decode_lattice
+
+_FEWEST_LEXES = 0.5  # a smaller mark is mostly its surroundings
+_FEWEST_PIXELS = 20  # across, at the encoder's working size
+
+
+class SmallQueryWarning(UserWarning):
+    """The marked object is too small for the index's resolution."""
+
+
+class Resolved(NamedTuple):
+    marked: Marked
+    id: int | None  # of the image, if it is indexed
+
+
+class _Image(NamedTuple):
+    id: int | None
+    lexes: Lexes
+    lattice: Lattice
+    size: tuple[int, int]
+    orientation: int
+
+
+def resolve(collection: Collection, example: Example) -> Resolved:
+    if isinstance(example, Query):
+        image = _open(collection, example)
+        return Resolved(_mark(image, example), image.id)
+    hit = example.hit if isinstance(example, Segment) else example
+    chosen = example.as_hit() if isinstance(example, Segment) else example
+    image_id = collection.snapshot.find(hit.path, hit.page)
+    # The lex ids of a hit from another store, or from before its file changed, would mean nothing here.
+    if image_id is not None and hit.lattice and hit.lattice == collection.snapshot.lattice_bytes(image_id):
+        lexes = _stored_lexes(collection, image_id)
+        inside, known = (_members(item, len(lexes.areas)) for item in (chosen, hit))
+    else:
+        image = _open(collection, Query(hit.path if image_id is None else image_id, page=hit.page))
+        if image.size != hit.size:
+            raise InputError(f"{hit.path} has changed since this hit was found; search again")
+        lexes, inside, known = image.lexes, image.lattice.coverage(chosen.mask), image.lattice.coverage(hit.mask)
+    if not inside.any():
+        raise InputError(f"the hit in {hit.path} has an empty mask, so it cannot be an example; leave it out")
+    return Resolved(Marked(lexes, inside, 1 - known), image_id)
+
+
+def _members(hit: Hit, lexes: int) -> np.ndarray:
+    members = np.zeros(lexes, np.float32)
+    for _, shape in hit.shapes:
+        members[shape] = 1
+    return members
+
+
+def _stored_lexes(collection: Collection, image_id: int) -> Lexes:
+    packed = collection.snapshot.read([image_id])
+    return Lexes.of(packed.encodings(0), packed.areas, packed.edges)
+
+
+def _open(collection: Collection, query: Query) -> _Image:
+    snapshot, image_id = collection.snapshot, None
+    if isinstance(query.image, Integral):
+        image_id = int(query.image)
+        if not (0 <= image_id < 2**63 and snapshot.contains([image_id])[0]):
+            raise NotFoundError(f"no image has the id {image_id}; it may have been removed")
+    elif isinstance(query.image, str | os.PathLike):
+        image_id = collection.indexed(query.image, query.page)
+    if image_id is not None:
+        info, lattice = snapshot.info(image_id), decode_lattice(snapshot.lattice_bytes(image_id))
+        return _Image(image_id, _stored_lexes(collection, image_id), lattice, info.size, info.orientation)
+    codemap = collection.encode(query.image, query.page)
+    lexes = Lexes.of(codemap.encodings, codemap.lattice.areas, codemap.lattice.edges)
+    return _Image(None, lexes, codemap.lattice, codemap.size, 1)
+
+
+def _mark(image: _Image, query: Query) -> Marked:
+    (width, height), labels = image.size, image.lattice.labels
+    across, down = labels.shape[1] / width, labels.shape[0] / height
+    if query.point is not None:
+        x, y = query.point
+        if not (0 <= x < width and 0 <= y < height):
+            raise InputError(f"the point {describe(query.point)} lies outside the {width}x{height} image")
+        return object_under(image.lexes, int(labels[int((int(y) + 0.5) * down), int((int(x) + 0.5) * across)]))
+    if query.box is not None:
+        x0, y0, x1, y1 = query.box
+        if x1 <= 0 or y1 <= 0 or x0 >= width or y0 >= height:
+            raise InputError(f"the box {describe(query.box)} lies outside the {width}x{height} image")
+        mask = np.zeros(labels.shape, bool)
+        rows = slice(int(max(y0, 0) * down), math.ceil(min(y1, height) * down))
+        mask[rows, int(max(x0, 0) * across) : math.ceil(min(x1, width) * across)] = True
+        return object_in_box(image.lexes, _cover(image, mask, "box"))
+    if query.mask is not None:
+        from codemaps.formats.masks import read_mask
+
+        cover = _cover(image, read_mask(query.mask, image.size, image.orientation), "mask")
+    elif query.polygon is not None:
+        from codemaps.formats.shapes import polygon_mask
+
+        cover = _cover(image, polygon_mask(query.polygon, image.size), "polygon")
+    else:
+        cover = np.ones_like(image.lexes.areas)
+    return Marked(image.lexes, cover, 1 - cover)
+
+
+def _cover(image: _Image, mask: np.ndarray, name: str) -> np.ndarray:
+    """The share of each lex under the mask."""
+    cover = image.lattice.coverage(mask)
+    share = float(cover @ image.lexes.areas)
+    if not share:
+        raise InputError(f"the {name} is empty: it covers no pixel of the image; mark the object to search for")
+    least = min(_FEWEST_LEXES / len(cover), _FEWEST_PIXELS**2 / image.lattice.labels.size)
+    if share < least:
+        side, wanted = (max(round(math.sqrt(part * image.size[0] * image.size[1])), 1) for part in (share, least))
+        warnings.warn(
+            f"the {name} is about {side} px across, too small for this index, which resolves about {wanted} px in "
+            "this image; mark a larger object, or index with a finer preset or with min_object",
+            SmallQueryWarning,
+            stacklevel=2,
+        )
+    return cover

@@ -1,0 +1,143 @@
+"""One search, from marked examples to hits: shortlist, grow, expand, rank, complete."""
+
+import heapq
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from codemaps.collection import Collection
+from codemaps.core.appearance import learn_appearance
+from codemaps.errors import InputError
+from codemaps.search.duplicates import DuplicateFilter
+from codemaps.search.examples import resolve
+from codemaps.search.hits import Hit, Hits
+from codemaps.search.options import Options
+from codemaps.search.query import Example
+from codemaps.search.ranking import Match, Ranker, ranked
+
+SHORTLIST = 48  # at least; the query is expanded from these, whatever the options
+_SHORTLIST_PER_HIT = 4
+_BATCH_BYTES = 6 << 20
+_TASK_BATCHES = 16  # a Dask task must outweigh the scheduler's millisecond
+_OUTLINED_AT_ONCE = 32
+
+
+class Finder:
+    def __init__(
+        self,
+        collection: Collection,
+        positives: Sequence[Example],
+        negatives: Sequence[Example],
+        options: Options,
+        client: Any = None,
+    ) -> None:
+        if not positives:
+            raise InputError("a search needs at least one positive example; give an image, a Query or a hit")
+        self._collection, self._options, self._client = collection, options, client
+        wanted, unwanted = ([resolve(collection, example) for example in side] for side in (positives, negatives))
+        self._own = np.array(sorted({item.id for item in wanted + unwanted if item.id is not None}), np.int64)
+        appearance = learn_appearance([item.marked for item in wanted], [item.marked for item in unwanted])
+        ranker = Ranker(collection, options, appearance, appearance.direction)
+        self._first = ranker.grow(self._shortlist(appearance.direction, SHORTLIST, None, self._own))
+        self._ranker = replace(ranker, expanded=ranker.expansion(self._first))
+
+    def best(self) -> Hits:
+        """The best k hits. The shortlist widens while area limits or duplicates leave too few."""
+        options = self._options
+        if options.exhaustive or options.k is None:
+            return Hits(self._hits(self._ranked_matches(self._eligible())))
+        count = max(options.shortlist or max(SHORTLIST, _SHORTLIST_PER_HIT * options.k), options.k)
+        while True:
+            if count == SHORTLIST and options.where is None and not options.include_query:
+                ids, matches = self._first.ids, self._first_matches()
+            else:
+                ids = self._shortlist(self._ranker.expanded, count, self._allowed, self._left_out)
+                matches = self._ranked_matches(ids)
+            hits = Hits(self._hits(matches))
+            if len(hits) == options.k or len(ids) < count or not options.drops_hits:
+                return hits
+            count *= 4
+
+    def stream(self) -> Iterator[Hit]:
+        """Every match, as batches of images are done."""
+        found = self._map(Ranker.match_images, self._eligible())
+        return self._hits(match for matches in found for match in matches)
+
+    @cached_property
+    def _allowed(self) -> np.ndarray | None:
+        return None if self._options.where is None else self._collection.snapshot.select(self._options.where)
+
+    @property
+    def _left_out(self) -> np.ndarray:
+        return self._own[:0] if self._options.include_query else self._own
+
+    def _eligible(self) -> np.ndarray:
+        ids = self._collection.snapshot.ids() if self._allowed is None else self._allowed
+        return ids[~np.isin(ids, self._left_out)]
+
+    def _shortlist(self, key: np.ndarray, count: int, allowed: np.ndarray | None, left_out: np.ndarray) -> np.ndarray:
+        keys = self._collection.keys(key[None])
+        ids = self._collection.snapshot.shortlist(keys, count + len(left_out), allowed)[0]
+        return ids[(ids[:, None] != left_out).all(axis=1)][:count]
+
+    def _first_matches(self) -> Iterator[Match]:
+        batch = self._first
+        return self._in_order(batch.ids, self._ranker.scores(batch), lambda rows: self._ranker.matches(batch, rows))
+
+    def _ranked_matches(self, ids: np.ndarray) -> Iterator[Match]:
+        scored = [(ids[:0], np.empty(0, np.float32)), *self._map(Ranker.score_images, np.sort(ids))]
+        kept, scores = (np.concatenate(column) for column in zip(*scored, strict=True))
+        return self._in_order(kept, scores, lambda rows: self._ranker.match_images(kept[rows]))
+
+    def _in_order(
+        self, ids: np.ndarray, scores: np.ndarray, outline: Callable[[np.ndarray], list[Match]]
+    ) -> Iterator[Match]:
+        """Outline a few images at a time. An area limit can lower a score, so a match waits until none can beat it."""
+        order = ranked(ids, scores, self._options.lowest_score)
+        step = min(self._options.k or _OUTLINED_AT_ONCE, _OUTLINED_AT_ONCE)
+        waiting: list[tuple[float, int, Match]] = []
+        for start in range(0, len(order), step):
+            for match in outline(order[start : start + step]):
+                heapq.heappush(waiting, (-match.score, match.id, match))
+            ceiling = scores[order[start + step]] if start + step < len(order) else -np.inf
+            while waiting and -waiting[0][0] >= ceiling:
+                yield heapq.heappop(waiting)[2]
+
+    def _hits(self, matches: Iterable[Match]) -> Iterator[Hit]:
+        collection, options = self._collection, self._options
+        if options.distinct:
+            duplicates = DuplicateFilter(collection)
+            matches = (match for match in matches if duplicates.admit(match.id))
+        matches = islice(matches, options.k)
+        while block := list(islice(matches, _OUTLINED_AT_ONCE)):
+            ids = [match.id for match in block]
+            infos, lattices = collection.snapshot.infos(ids), collection.snapshot.lattices_bytes(ids)
+            for match, info, lattice in zip(block, infos, lattices, strict=True):
+                hit = Hit.from_info(collection, info, match.score, match.shapes, lattice=lattice)
+                yield hit.snap() if options.snap else hit
+
+    def _map(self, work: Callable[[Ranker, np.ndarray], Any], ids: np.ndarray) -> Iterator[Any]:
+        """`work` on batches of bounded size: here, or on the client's workers."""
+        packed = self._first.packed
+        size = max(1, _BATCH_BYTES * len(packed) // max(packed.codes.nbytes + packed.cosines.nbytes, 1))
+        batches = [ids[start : start + size] for start in range(0, len(ids), size)]
+        if self._client is None:
+            yield from (work(self._ranker, batch) for batch in batches)
+            return
+        from codemaps.jobs import cluster, run_tasks
+        from codemaps.jobs.tasks import threads
+
+        with cluster(self._client) as client:
+            each = min(max(len(batches) // (2 * max(threads(client), 1)), 1), _TASK_BATCHES)
+            tasks = (batches[start : start + each] for start in range(0, len(batches), each))
+            for _, results in run_tasks(client, _run_batches, tasks, shared=(work, self._ranker)):
+                yield from results
+
+
+def _run_batches(shared: tuple[Callable[[Ranker, np.ndarray], Any], Ranker], batches: list[np.ndarray]) -> list[Any]:
+    work, ranker = shared
+    return [work(ranker, batch) for batch in batches]

@@ -1,0 +1,87 @@
+"""Scoring and outlining a batch of stored images. This is the work that Dask tasks do."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from codemaps.collection import Collection
+from codemaps.core.appearance import Appearance, Lexes, unit
+from codemaps.core.completion import complete, split_regions
+from codemaps.core.growing import Grown, grow, score_pooled
+from codemaps.core.packed import PackedCodemaps
+from codemaps.search.options import Options
+
+_EXPANSION_POWER = 3  # a match's weight is its score to this power, so poor matches change little
+
+
+class Match(NamedTuple):
+    """A hit before its image is looked up."""
+
+    id: int
+    score: float
+    shapes: list[tuple[float, np.ndarray]]
+
+
+class Batch(NamedTuple):
+    """Some images, each with its best grown region."""
+
+    ids: np.ndarray
+    packed: PackedCodemaps
+    grown: Grown
+
+
+@dataclass(frozen=True, eq=False)
+class Ranker:
+    """All that decides an image's score and mask. Neither depends on the other images in a batch."""
+
+    collection: Collection
+    options: Options
+    appearance: Appearance
+    expanded: np.ndarray  # the query's direction, moved towards its best matches
+
+    def grow(self, ids: np.ndarray) -> Batch:
+        packed = self.collection.snapshot.read(ids)
+        return Batch(ids, packed, grow(packed, self.appearance.direction, self.collection.encoder.size_prior))
+
+    def expansion(self, batch: Batch) -> np.ndarray:
+        """Query expansion: the unit sum of the query and the best regions of `batch`."""
+        best = ranked(batch.ids, batch.grown.scores)[: self.options.expand]
+        weights = np.maximum(batch.grown.scores[best], 0) ** _EXPANSION_POWER
+        return unit(self.appearance.direction + weights @ batch.grown.pooled[best])
+
+    def scores(self, batch: Batch) -> np.ndarray:
+        """The better of two cosines, so that expansion never pushes a copy of the query down."""
+        return np.maximum(batch.grown.scores, score_pooled(batch.grown.pooled, self.expanded))
+
+    def matches(self, batch: Batch, rows: np.ndarray) -> list[Match]:
+        """Outline the given images of `batch`. One with no segment inside the limits is left out."""
+        options, packed, scores, found = self.options, batch.packed, self.scores(batch), []
+        for row in rows.tolist():
+            span, score = packed.lexes_of(row), float(scores[row])
+            grown, areas = batch.grown.members[span], packed.areas[span]
+            shapes = [(score, np.flatnonzero(grown))]
+            if options.complete:
+                lexes = Lexes.of(packed.encodings(row), areas, packed.edges_of(row))
+                shapes = split_regions(lexes, complete(lexes, grown, self.appearance), grown, score, self.expanded)
+            if options.limits_area:
+                shapes = [shape for shape in shapes if options.allows_area(float(areas[shape[1]].sum()))]
+            if shapes and shapes[0][0] >= options.lowest_score:
+                found.append(Match(int(batch.ids[row]), shapes[0][0], shapes))
+        return found
+
+    def score_images(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The ids and scores of those images that could be among the hits."""
+        scores = self.scores(self.grow(ids))
+        kept = ranked(ids, scores, self.options.lowest_score)[: None if self.options.drops_hits else self.options.k]
+        return ids[kept], scores[kept]
+
+    def match_images(self, ids: np.ndarray) -> list[Match]:
+        batch = self.grow(ids)
+        return self.matches(batch, ranked(ids, self.scores(batch), self.options.lowest_score))
+
+
+def ranked(ids: np.ndarray, scores: np.ndarray, lowest: float = -np.inf) -> np.ndarray:
+    """The places of the scores of at least `lowest`: best first, and by id among equals."""
+    order = np.lexsort((ids, -scores))
+    return order[scores[order] >= np.float64(lowest)]
