@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from types import ModuleType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from codemaps.core.lattice import Lattice
 from codemaps.core.ward import ward_groups
 from codemaps.encoders.base import RUNTIME
-from codemaps.encoders.dinov2_weights import DEFAULT_MODEL, converted_stages, weights_digest
+from codemaps.encoders.dinov2_weights import DEFAULT_MODEL, converted, weights_digest
 from codemaps.encoders.tokens import TokenEncoder, Tokens
 from codemaps.errors import InputError
 
@@ -28,6 +28,12 @@ _PROVIDERS = {
     "coreml": "CoreMLExecutionProvider",  # after the CPU: it recompiles for each shape, so `auto` leaves it alone
 }
 _LOADING = threading.Lock()
+
+
+class _Network(NamedTuple):
+    stages: list[Any]  # ONNX Runtime's sessions
+    position_basis: np.ndarray
+    int8: bool
 
 
 @dataclass(kw_only=True, eq=False)
@@ -59,16 +65,21 @@ class Dinov2Encoder(TokenEncoder):
         return _PATCH
 
     def prepare(self) -> None:
-        converted_stages(self.model, self.weights, self._runtime()[1])
+        converted(self.model, self.weights, self._runtime()[1])
+
+    def position_basis(self) -> np.ndarray:
+        return self._network().position_basis
 
     def tokens(self, images: np.ndarray) -> Tokens:
-        provider, int8 = self._runtime()
-        with _LOADING:
-            stages = _sessions(self.model, self.weights, provider, int8, self.threads)
+        stages, _, int8 = self._network()
         if not int8:
             return self._forward(stages, images)
         results = [self._forward(stages, image[None]) for image in images]
         return Tokens(*(np.concatenate(part) for part in zip(*results, strict=True)))
+
+    def _network(self) -> _Network:
+        with _LOADING:
+            return _load(self.model, self.weights, *self._runtime(), self.threads)
 
     def _runtime(self) -> tuple[str, bool]:
         """The execution provider, and whether to use int8."""
@@ -129,7 +140,7 @@ def _onnxruntime() -> ModuleType:
 
 
 @lru_cache(maxsize=2)
-def _sessions(model: str, digest: str, provider: str, int8: bool, threads: int) -> list[Any]:
+def _load(model: str, digest: str, provider: str, int8: bool, threads: int) -> _Network:
     """Kept by the process and not by the encoder, which is pickled for every worker."""
     runtime = _onnxruntime()
     options = runtime.SessionOptions()
@@ -137,4 +148,5 @@ def _sessions(model: str, digest: str, provider: str, int8: bool, threads: int) 
     options.log_severity_level = 3
     options.enable_mem_pattern = False  # it would keep a plan for every shape of photo
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return [runtime.InferenceSession(stage, options, [provider]) for stage in converted_stages(model, digest, int8)]
+    stages, basis = converted(model, digest, int8)
+    return _Network([runtime.InferenceSession(stage, options, [provider]) for stage in stages], basis, int8)

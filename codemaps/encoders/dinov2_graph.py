@@ -25,6 +25,7 @@ _HEAD_WIDTH = 64
 _EPSILON = 1e-6
 # Without VNNI, x86 adds pairs of u8 x s8 products in 16 bits; weights of 7 bits cannot saturate that.
 _WEIGHT_LEVELS = 63
+_POSITION_RANK = 24
 _CONTRIB = "com.microsoft"
 
 
@@ -44,6 +45,12 @@ def build_stages(weights: Mapping[str, np.ndarray], int8: bool) -> list[bytes]:
                 graph.finish(out=tokens, looks=graph.norm(tokens, *graph.affine(f"encoder.layer.{stop}.norm1")))
             )
     return stages
+
+
+def position_basis(weights: Mapping[str, np.ndarray]) -> np.ndarray:
+    """The leading directions of the position table, which the residual stream carries into the output."""
+    table = weights["embeddings.position_embeddings"][0, 1:] * weights["layernorm.weight"]
+    return np.linalg.svd(table.astype(np.float64), full_matrices=False)[2][:_POSITION_RANK].astype(np.float32)
 
 
 class _Graph:

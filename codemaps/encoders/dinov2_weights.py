@@ -6,6 +6,9 @@ import json
 import os
 import zipfile
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
 
 from codemaps.errors import InputError, NotFoundError
 
@@ -14,8 +17,13 @@ DEFAULT_MODEL = "facebook/dinov2-small"
 DEFAULT_DIGEST = "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1"
 FOLDER_VARIABLE, CACHE_VARIABLE = "CODEMAPS_DINOV2", "CODEMAPS_CACHE"
 
-_GRAPH_VERSION = 1  # raise it when dinov2_graph.py changes what it writes
+_GRAPH_VERSION = 2  # raise it when dinov2_graph.py changes what it writes
 _SUPPORTED = {"model_type": "dinov2", "patch_size": 14, "hidden_act": "gelu", "use_swiglu_ffn": False}
+
+
+class Conversion(NamedTuple):
+    stages: list[bytes]  # serialised ONNX models
+    position_basis: np.ndarray
 
 
 def weights_digest(model: str) -> str:
@@ -28,49 +36,49 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def converted_stages(model: str, digest: str, int8: bool) -> list[bytes]:
-    """The model's ONNX stages. Of several processes that ask at once, one converts and the others wait."""
+def converted(model: str, digest: str, int8: bool) -> Conversion:
+    """From the cache if possible. Of several processes that ask at once, one converts and the others wait."""
     from filelock import FileLock
     from platformdirs import user_cache_dir
 
     folder = Path(os.environ.get(CACHE_VARIABLE) or user_cache_dir("codemaps"))
-    path = folder / f"dinov2-{digest[:32]}-{'int8' if int8 else 'float32'}-v{_GRAPH_VERSION}.zip"
-    if stages := _read(path):
-        return stages
+    path = folder / f"dinov2-{digest[:32]}-{'int8' if int8 else 'float32'}-v{_GRAPH_VERSION}.npz"
+    if conversion := _read(path):
+        return conversion
     with contextlib.ExitStack() as held:
         with contextlib.suppress(OSError):  # without a writable cache, each process converts for itself
             folder.mkdir(parents=True, exist_ok=True)
             held.enter_context(FileLock(path.with_suffix(".lock")))
-        if stages := _read(path):
-            return stages
-        stages = _convert(model, digest, int8)
+        if conversion := _read(path):
+            return conversion
+        conversion = _convert(model, digest, int8)
         with contextlib.suppress(OSError):
-            _write(path, stages)
-        return stages
+            _write(path, conversion)
+        return conversion
 
 
-def _read(path: Path) -> list[bytes] | None:
+def _read(path: Path) -> Conversion | None:
     """None for a file that is missing, cut short or fails its checksums."""
     try:
-        with zipfile.ZipFile(path) as archive:
-            return [archive.read(name) for name in archive.namelist()]
-    except (OSError, EOFError, zipfile.BadZipFile):
+        with path.open("rb") as file:
+            basis, *stages = np.load(file).values()
+    except (OSError, EOFError, ValueError, zipfile.BadZipFile):
         return None
+    return Conversion([stage.tobytes() for stage in stages], basis)
 
 
-def _write(path: Path, stages: list[bytes]) -> None:
+def _write(path: Path, conversion: Conversion) -> None:
     draft = path.with_suffix(".part")
-    with zipfile.ZipFile(draft, "w") as archive:
-        for number, stage in enumerate(stages):
-            archive.writestr(f"stage{number}.onnx", stage)
+    with draft.open("wb") as file:
+        np.savez(file, conversion.position_basis, *(np.frombuffer(stage, np.uint8) for stage in conversion.stages))
     draft.replace(path)
 
 
-def _convert(model: str, digest: str, int8: bool) -> list[bytes]:
+def _convert(model: str, digest: str, int8: bool) -> Conversion:
     from safetensors import SafetensorError
     from safetensors.numpy import load_file
 
-    from codemaps.encoders.dinov2_graph import build_stages
+    from codemaps.encoders.dinov2_graph import build_stages, position_basis
 
     source = os.environ.get(FOLDER_VARIABLE) or model
     path = _fetch(source, "model.safetensors")
@@ -85,7 +93,8 @@ def _convert(model: str, digest: str, int8: bool) -> list[bytes]:
         raise InputError(f"cannot read the model in {source} ({error}); download it again") from error
     if any(config.get(key, value) != value for key, value in _SUPPORTED.items()) or "layernorm.weight" not in weights:
         raise InputError(f"{source} is not a plain DINOv2 small, base or large; use the encoder hf:{source}")
-    return build_stages({name: array.astype("float32") for name, array in weights.items()}, int8)
+    weights = {name: array.astype(np.float32) for name, array in weights.items()}
+    return Conversion(build_stages(weights, int8), position_basis(weights))
 
 
 def _fetch(source: str, name: str) -> Path:

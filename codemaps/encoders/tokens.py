@@ -11,10 +11,15 @@ import numpy as np
 
 from codemaps.core.kernel import kernel
 from codemaps.core.lattice import Lattice
+from codemaps.core.nested import NestedLattice
+from codemaps.core.smoothing import smooth
 from codemaps.encoders.base import MAX_SIDE, RUNTIME, Encoded, Encoder
+from codemaps.encoders.reduction import unit_rows
 from codemaps.encoders.tiles import Tile, tiles
 
 _TILE_MARGIN = 1 / 8  # of a tile's side: tokens near a cut see too little around them
+# Tokens are coarser than outlines, so the parts of lexes share their encodings with neighbours of like colour.
+_SHARING_STEPS, _OWN_WEIGHT, _COLOUR_FALLOFF = 3, 0.3, 25
 
 
 class Tokens(NamedTuple):
@@ -49,12 +54,17 @@ class TokenEncoder(Encoder):
     def tokens(self, images: np.ndarray) -> Tokens:
         """Run the network on (images, height, width, 3) uint8 RGB, whose sides are multiples of `patch`."""
 
+    def position_basis(self) -> np.ndarray | None:
+        """(k, D) orthonormal directions in which tokens tell where they are and not what they show, if known."""
+        return None
+
     def encode(self, images: Sequence[np.ndarray], lattices: Sequence[Lattice]) -> list[Encoded]:
         by_grid: dict[tuple[int, int], list[tuple[int, Tile]]] = defaultdict(list)
         for number, image in enumerate(images):
             for tile in tiles(image.shape, self.side, int(self.side * _TILE_MARGIN)):
                 by_grid[self._grid(image[tile.view])].append((number, tile))
 
+        finest = [lattice.fine if isinstance(lattice, NestedLattice) else lattice for lattice in lattices]
         sums: dict[int, np.ndarray] = {}
         classes: dict[int, np.ndarray] = {}
         for grid, views in by_grid.items():
@@ -63,16 +73,23 @@ class TokenEncoder(Encoder):
                 found = self.tokens(np.stack([self._fitted(images[number][tile.view], grid) for number, tile in batch]))
                 for (number, tile), patches, class_token in zip(batch, *found, strict=True):
                     if number not in sums:
-                        sums[number] = np.zeros((lattices[number].lexes, patches.shape[-1]), np.float32)
-                    add_tokens(sums[number], patches, lattices[number], tile)
+                        sums[number] = np.zeros((finest[number].lexes, patches.shape[-1]), np.float32)
+                    add_tokens(sums[number], patches, finest[number], tile)
                     classes[number] = classes.get(number, 0) + class_token
         return [
-            Encoded(_unit(sums[number]) * lattice.areas[:, None], _unit(classes[number]))
+            Encoded(self._lex_encodings(sums.pop(number), lattice), unit_rows(classes[number]))
             for number, lattice in enumerate(lattices)
         ]
 
     def project(self, encodings: np.ndarray) -> np.ndarray:
         return encodings @ _rotation(encodings.shape[1], self.seed)
+
+    def _lex_encodings(self, sums: np.ndarray, lattice: Lattice) -> np.ndarray:
+        if (basis := self.position_basis()) is not None:
+            sums -= sums @ basis.T @ basis
+        if isinstance(lattice, NestedLattice):
+            sums = _pool_parts(unit_rows(sums), lattice)
+        return unit_rows(sums) * lattice.areas[:, None]
 
     def _grid(self, view: np.ndarray) -> tuple[int, int]:
         height, width = view.shape[:2]
@@ -83,6 +100,16 @@ class TokenEncoder(Encoder):
         import cv2
 
         return cv2.resize(view, (grid[1] * self.patch, grid[0] * self.patch), interpolation=cv2.INTER_CUBIC)
+
+
+def _pool_parts(parts: np.ndarray, lattice: NestedLattice) -> np.ndarray:
+    from scipy import sparse
+
+    edges, count = lattice.fine.edges, len(parts)
+    weights = np.exp(-_COLOUR_FALLOFF * np.linalg.norm(np.diff(lattice.colours[edges], axis=1)[:, 0], axis=1))
+    for _ in range(_SHARING_STEPS):
+        parts = unit_rows(smooth(parts, edges, weights, np.full(count, _OWN_WEIGHT, np.float32)))
+    return sparse.csr_array((lattice.fine.areas, (lattice.groups, np.arange(count)))) @ parts
 
 
 def add_tokens(sums: np.ndarray, patches: np.ndarray, lattice: Lattice, tile: Tile) -> None:
@@ -116,10 +143,6 @@ def _add_tokens(
                 for dim in range(len(token)):
                     total[dim] += overlap * token[dim]
                 overlaps[lex] = 0
-
-
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30)
 
 
 @cache

@@ -13,7 +13,7 @@ from scipy.special import erf, softmax
 
 from codemaps.encoders import dinov2_graph
 from codemaps.encoders.dinov2 import Dinov2Encoder
-from codemaps.encoders.dinov2_weights import converted_stages
+from codemaps.encoders.dinov2_weights import converted
 from codemaps.errors import InputError, NotFoundError
 
 
@@ -102,21 +102,21 @@ def test_racing_workers_convert_once_and_a_damaged_cache_is_rebuilt(tiny_model, 
     monkeypatch.setattr(dinov2_graph, "build_stages", lambda *arguments: calls.append(1) or build(*arguments))
     arguments = (str(tiny_model), Dinov2Encoder(model=tiny_model).weights, True)
     with ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(lambda _: converted_stages(*arguments), range(4)))
+        results = list(pool.map(lambda _: converted(*arguments).stages, range(4)))
     assert len(calls) == 1
     assert all(result == results[0] for result in results)
 
-    (archive,) = cache.glob("*.zip")
+    (archive,) = cache.glob("*.npz")
     sound = archive.read_bytes()
     for damaged in (sound[:1000], sound[:5000] + bytes([sound[5000] ^ 1]) + sound[5001:]):
         archive.write_bytes(damaged)
-        assert converted_stages(*arguments) == results[0]
+        assert converted(*arguments).stages == results[0]
     assert len(calls) == 3
 
 
 def test_an_unwritable_cache_is_done_without(tiny_model, cache):
     cache.write_text("a file where the folder should be")
-    assert len(converted_stages(str(tiny_model), Dinov2Encoder(model=tiny_model).weights, True)) == 3
+    assert len(converted(str(tiny_model), Dinov2Encoder(model=tiny_model).weights, True).stages) == 3
 
 
 def test_moved_weights_are_found_by_the_variable_and_others_are_refused(tiny_model, cache, tmp_path, monkeypatch):
