@@ -72,7 +72,8 @@ def coco_shape(annotation: Mapping[str, Any]) -> Shape | None:
     """A COCO annotation's mask, or its box where it has no usable mask, or None."""
     segmentation = annotation.get("segmentation")
     if isinstance(segmentation, Mapping) and segmentation:
-        return Shape(rle_box(segmentation), rle=segmentation)
+        rle = {**segmentation, "size": [int(side) for side in segmentation["size"]]}
+        return Shape(rle_box(rle), rle=rle)
     if segmentation and (rings := _rings(segmentation)):
         return Shape.from_polygons(rings)
     if not annotation.get("bbox"):
@@ -83,7 +84,7 @@ def coco_shape(annotation: Mapping[str, Any]) -> Shape | None:
 
 def labelme_shape(shape: Mapping[str, Any]) -> Shape | None:
     """A LabelMe shape, or None for points and lines, which enclose nothing."""
-    kind, points = shape.get("shape_type") or "polygon", _points(shape.get("points"))
+    kind, points = (shape.get("shape_type") or "polygon").strip().lower(), _points(shape.get("points"))
     if kind == "mask" and len(points) == 2:
         return Shape((*points[0].tolist(), *(points[1] + 1).tolist()), stamp=base64.b64decode(shape["mask"]))
     if kind == "rectangle" and len(points) == 2:
@@ -92,9 +93,11 @@ def labelme_shape(shape: Mapping[str, Any]) -> Shape | None:
         angles = np.linspace(0, 2 * np.pi, _CIRCLE_CORNERS, endpoint=False)
         radius = np.linalg.norm(points[1] - points[0])
         return Shape.from_polygons(points[0] + radius * np.stack([np.cos(angles), np.sin(angles)], 1))
-    if kind in ("polygon", "rectangle", "oriented_rectangle", "rotation") and len(points) > 2:
-        return Shape.from_polygons(points)
-    return None
+    if kind in ("polygon", "rectangle", "oriented_rectangle", "rotation"):
+        return Shape.from_polygons(points) if len(points) > 2 else None
+    if kind in ("point", "points", "line", "linestrip"):
+        return None
+    raise InputError(f"a LabelMe shape is a {kind!r} of {len(points)} points; use a polygon, rectangle, circle or mask")
 
 
 def _rings(polygons: Any) -> list[np.ndarray]:

@@ -2,15 +2,16 @@
 
 import csv
 import io
-import json
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from itertools import islice, takewhile
 from typing import Any
 
 from codemaps.errors import InputError
+from codemaps.formats.cells import ColumnType, tidy_cell
 from codemaps.formats.images import IMAGE_SUFFIXES
 from codemaps.formats.text import TextSource, malformed, open_text, read_lines, source_name
 
@@ -24,11 +25,7 @@ PATH_COLUMNS = (
 _DELIMITERS = ",;\t|"
 _HEAD_ROWS = 100
 _SUFFIXES = tuple(IMAGE_SUFFIXES)
-_INTEGER = re.compile(r"[+-]?(0|[1-9][0-9]{0,17})")
-_DECIMAL = re.compile(r"[+-]?((0|[1-9][0-9]{0,14})(\.[0-9]+)?|\.[0-9]+)([eE][+-]?[0-9]{1,2})?")
-_GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]+)?")
-_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
-_OTHER_MARKS = str.maketrans(",.", ".,")
+_REMARK = re.compile(r"(#\s.*|```.*|(grand |sub)?totals?:?|sum)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -53,6 +50,10 @@ class Table:
                 )
             if cells != self.header:
                 yield line, cells + [""] * (width - len(cells))
+
+    def rows_with(self, column: int) -> Iterator[list[str]]:
+        """The rows that name something in `column`: not those of units, totals or remarks."""
+        return (cells for _, cells in self.rows() if any(cells[column:][:1]) and not _REMARK.fullmatch(cells[column]))
 
 
 def open_table(source: TextSource, keys: Sequence[str], is_data: Callable[[str], bool]) -> Table | None:
@@ -105,17 +106,6 @@ def shared_depth(paths: Sequence[Sequence[str]]) -> int:
     return sum(1 for _ in takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False)))
 
 
-def spreadsheet_cell(cell: Any) -> Any:
-    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
-    if isinstance(cell, list | dict):
-        return json.dumps(cell)
-    return "'" + cell if isinstance(cell, str) and _FORMULA.match(cell) else cell
-
-
-def _unguarded(cell: str) -> str:
-    return cell[1:] if cell[:1] == "'" and _FORMULA.match(cell, 1) else cell
-
-
 def _names_image(cell: str) -> bool:
     return cell.lower().endswith(_SUFFIXES) or cell.startswith(("http://", "https://", "s3://"))
 
@@ -125,7 +115,7 @@ def _rows(source: TextSource, delimiter: str, strict: bool = True) -> Iterator[t
         reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
         try:
             for row in reader:
-                cells = [_unguarded(cell.strip().strip("\x1a\ufeff")) for cell in row]
+                cells = list(map(tidy_cell, row))
                 while cells and not cells[-1]:
                     cells.pop()
                 if strict and any(cell.count("\n") and _names_image(cell.split(delimiter)[0]) for cell in cells):
@@ -142,46 +132,17 @@ def _read_delimited(source: TextSource) -> Iterator[tuple[str, dict[str, Any]]]:
     names = {column: name for column, name in enumerate(table.header) if name and column != path_column}
     if repeated := [name for name in names.values() if list(names.values()).count(name) > 1]:
         raise InputError(f"{source_name(source)} has two columns named {repeated[0]!r}; rename one")
-    parsers = _column_parsers(table, list(names))
-    for _, cells in table.rows():
-        path = cells[path_column] if path_column < len(cells) else ""
-        if path and not path.startswith("# "):
-            yield portable_path(path), {name: parsers[i](cells[i]) for i, name in names.items() if cells[i]}
-
-
-def _column_parsers(table: Table, columns: list[int]) -> dict[int, Callable[[str], Any]]:
-    """A column is a number or a bool only if every cell is, so that codes such as 007 stay text."""
     # Spreadsheets part cells with semicolons just where the comma is the decimal mark.
-    commas = (_decimal_comma, _grouped) if table.delimiter == ";" else (_grouped, _decimal_comma)
-    possible = {column: [_integer, _decimal, *commas, _truth] for column in columns}
-    for _, cells in table.rows():
-        if not any(possible.values()):
-            break
-        for column, parsers in possible.items():
-            if cell := cells[column]:
-                parsers[:] = [parse for parse in parsers if parse(cell) is not None]
-    return {column: parsers[0] if parsers else str for column, parsers in possible.items()}
-
-
-def _integer(cell: str) -> int | None:
-    return int(cell) if _INTEGER.fullmatch(cell) else None
-
-
-def _decimal(cell: str) -> float | None:
-    return float(cell) if _DECIMAL.fullmatch(cell) else None
-
-
-def _grouped(cell: str) -> float | None:
-    plain = cell.replace(",", "") if _GROUPED.fullmatch(cell) else cell
-    return _decimal(plain) if "." in plain else _integer(plain)
-
-
-def _decimal_comma(cell: str) -> float | None:
-    return _grouped(cell.translate(_OTHER_MARKS))
-
-
-def _truth(cell: str) -> bool | None:
-    return {"true": True, "false": False}.get(cell.lower())
+    types = {
+        i: ColumnType(f"column {name} of {source_name(source)}", table.delimiter == ";") for i, name in names.items()
+    }
+    for cells in table.rows_with(path_column) if types else ():
+        for column, kind in types.items():
+            kind.see(cells[column])
+    parsers = [(names[column], column, kind.settle()) for column, kind in types.items()]
+    for cells in table.rows_with(path_column):
+        values = {name: value for name, column, parse in parsers if (value := parse(cells[column])) is not None}
+        yield portable_path(cells[path_column]), values
 
 
 def _read_parquet(source: TextSource) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -210,4 +171,6 @@ def _plain(value: Any) -> Any:
         return [_plain(item) for item in value if _is_filled(item)]
     if isinstance(value, str | int | float):
         return value
-    return value.isoformat() if hasattr(value, "isoformat") else _decimal(str(value)) or str(value)
+    return (
+        value.isoformat() if hasattr(value, "isoformat") else float(value) if isinstance(value, Decimal) else str(value)
+    )

@@ -26,6 +26,8 @@ SAVED = {
     "title": ("Image,,,\nExported on Monday, by the farm\n\n" + CLEAN).encode(),
     "padding": CLEAN.replace(",", " , ").replace("\n", ",,\n").encode(),
     "backslashes": CLEAN.replace("/", "\\").encode(),
+    "no value": CLEAN.replace("2021,", "2021,#N/A").encode(),
+    "units and a total": (CLEAN.replace("weight\n", "weight\n,,,kg\n") + "Total,,,1.5\n").encode(),
     "two files joined": CLEAN.replace("1.5\n", "1.5\npath,camera,year,weight\n").encode(),
 }
 
@@ -39,6 +41,23 @@ def test_a_manifest_however_it_was_saved(form):
 def test_a_bare_list(suffix):
     data = b'\xef\xbb\xbf# my photos\r\n"a, b.jpg"\r\n\r\nsub\\c.png \r\nhttps://example.org/d?e=1\r\n'
     assert [path for path, _ in read_manifest(data, suffix)] == ["a, b.jpg", "sub/c.png", "https://example.org/d?e=1"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["1.234,5", "(2)", "\u22123", "1\xa0000"], [1234.5, -2, -3, 1000]),
+        (["1.5", "1,234.5"], [1.5, 1234.5]),
+        (["1.234", "2.500"], [1.234, 2.5]),
+        (["01/02/2024", "31/01/2024"], ["2024-02-01", "2024-01-31"]),
+        (["1/2/2024", "1/31/2024", "3 Feb 2024"], ["2024-01-02", "2024-01-31", "2024-02-03"]),
+        (["NA", "EU", "12"], ["NA", "EU", "12"]),
+        (["TRUE", "false"], [True, False]),
+    ],
+)
+def test_a_column_is_typed_as_a_whole(cells, values):
+    data = "path;x\n" + "".join(f"a.jpg;{cell}\n" for cell in cells)
+    assert [row["x"] for _, row in read_manifest(data.encode(), ".csv")] == values
 
 
 def test_parquet():
@@ -55,6 +74,7 @@ def test_parquet():
         (b"path,x,x\na.jpg,1,2\n", "two columns"),
         (b'path,x\n"a.jpg,1\nb.jpg,2\n', "quote"),
         (b'path,x\na.jpg,"1\nb.jpg,2\n', "quote"),
+        (b"path,day\na.jpg,01/02/2024\n", "01/02/2024 in column day.*day or month first"),
         (CLEAN.encode("cp1252"), "UTF-8"),
     ],
 )

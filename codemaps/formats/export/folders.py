@@ -8,13 +8,14 @@ import numpy as np
 import yaml
 from PIL import Image
 
+from codemaps.formats.cells import spreadsheet_cell
 from codemaps.formats.export.naming import ClassIds, file_stems
 from codemaps.formats.findings import Finding, Instance
 from codemaps.formats.labelmaps import label_map_image
 from codemaps.formats.pictures import cutout
 from codemaps.formats.rle import decode_rle
-from codemaps.formats.tables import spreadsheet_cell
 
+_NUDGE = 0.25  # into the pixel, so that readers which round and readers which truncate agree
 _OUTLINE_CORNERS = 400  # at most this many of an outline's points are tried as ends of a bridge
 
 
@@ -50,7 +51,7 @@ def write_yolo(findings: Iterable[Finding], folder: Path, ids: ClassIds) -> None
             for instance in finding.instances:
                 number = numbers.setdefault(instance.label, len(numbers))
                 for outline in _outlines(instance):
-                    points = " ".join(f"{value:.6f}" for value in ((outline + 0.5) / finding.size).ravel().tolist())
+                    points = " ".join(f"{value:.6f}" for value in ((outline + _NUDGE) / finding.size).ravel().tolist())
                     out.write(f"{number} {points}\n")
 
     (folder / "labels").mkdir()

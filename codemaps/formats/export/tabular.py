@@ -10,10 +10,10 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from codemaps.formats.cells import spreadsheet_cell
 from codemaps.formats.export.naming import ClassIds
 from codemaps.formats.findings import Finding
 from codemaps.formats.rle import rle_area
-from codemaps.formats.tables import spreadsheet_cell
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -1,6 +1,7 @@
 """Class names and their ids, from the list that lies beside the labels or from the labels themselves."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -54,7 +55,7 @@ class ClassList:
         for name in sorted(spellings, key=_key):
             if _key(name) not in ids and _role(name) is None:
                 ids[_key(name)] = id = max([0, *self.names]) + 1
-                self.names[id] = " ".join(name.split())
+                self.names[id] = class_name(name)
         special = {"background": self.background(), "ignored": UNLABELLED}
         return {name: special[role] if (role := _role(name)) else ids[_key(name)] for name in spellings}
 
@@ -84,8 +85,14 @@ def read_classes(path: Path) -> ClassList:
         return _from_yaml(path) if suffix in (".yaml", ".yml") else _from_csv(path) if suffix == ".csv" else _list(path)
 
 
+def class_name(name: object) -> str:
+    if name is None or not str(name).strip():
+        raise ValueError("a class has no name")
+    return " ".join(str(name).split())
+
+
 def _key(name: str) -> str:
-    return " ".join(name.split()).casefold()
+    return unicodedata.normalize("NFKC", class_name(name)).casefold().rstrip(".")
 
 
 def _role(name: str) -> str | None:
@@ -99,16 +106,16 @@ def _from_yaml(path: Path) -> ClassList:
             config = yaml.load(text, yaml.BaseLoader)  # all text, so that a class called "no" is not False
         except yaml.YAMLError as error:
             raise ValueError(error) from None
-    names = config["names"]
+    names = config.get("names", "") if isinstance(config, Mapping) else ""
     pairs = list(names.items() if isinstance(names, Mapping) else enumerate(names))
     if isinstance(names, str) or not all(isinstance(name, str) for _, name in pairs):
         raise ValueError("names must list the classes")
-    return ClassList({int(id): name.strip() for id, name in pairs}, has_keypoints="kpt_shape" in config)
+    return ClassList({int(id): class_name(name) for id, name in pairs}, has_keypoints="kpt_shape" in config)
 
 
 def _from_csv(path: Path) -> ClassList:
     table = open_table(path, _ID_COLUMNS + _NAME_COLUMNS, lambda cell: cell.lstrip("-").isdecimal())
-    if table is None:
+    if table is None or not (table.column(_NAME_COLUMNS) is not None or all(row[1:] for _, row in table.rows())):
         raise ValueError("it needs the columns id and name")
     id_column, name_column = table.column(_ID_COLUMNS), table.column(_NAME_COLUMNS)
     channels = [table.column(keys) for keys in (("r", "red"), ("g", "green"), ("b", "blue"))]
@@ -121,7 +128,7 @@ def _from_csv(path: Path) -> ClassList:
         id = number if id_column is None else whole_number(cells[id_column])
         if id is None or id in classes.names or not cells[name_column]:
             raise InputError(f"line {line} of {path} needs a name and a whole number that no other class has")
-        classes.names[id] = cells[name_column]
+        classes.names[id] = class_name(cells[name_column])
         if None not in channels:
             classes.colours[tuple(int(cells[channel or 0]) for channel in channels)] = id
     classes.numbered = id_column is not None or bool(classes.colours)

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 from codemaps.errors import InputError
 from codemaps.formats.images import Size
-from codemaps.formats.labels.classes import ClassList, whole_number
+from codemaps.formats.labels.classes import ClassList, class_name, whole_number
 from codemaps.formats.labels.model import DrawnLabels, Labels, Mark
 from codemaps.formats.shapes import Shape, coco_shape, labelme_shape
 from codemaps.formats.tables import portable_path
@@ -54,7 +54,7 @@ def read_coco(files: Files, _: ClassList) -> Labels:
 
 def _coco_categories(document: Mapping[str, Any]) -> dict[int, str]:
     """Without the unused twin that some exporters give a class as its supercategory."""
-    names = {int(category["id"]): str(category["name"]).strip() for category in document["categories"]}
+    names = {int(category["id"]): class_name(category["name"]) for category in document["categories"]}
     used = {int(item["category_id"]) for item in document.get("annotations", ())}
     used_names = {names.get(id) for id in used}
     return {id: name for id, name in names.items() if id in used or name not in used_names}
@@ -65,7 +65,7 @@ def read_labelme(files: Files, classes: ClassList) -> Labels:
     for path in files:
         with malformed(path, "LabelMe"):
             document = read_json(path)
-            shapes = [(str(shape["label"]), shape) for shape in document["shapes"]]
+            shapes = [(class_name(shape["label"]), shape) for shape in document["shapes"]]
             flags = [flag for flag, on in (document.get("flags") or {}).items() if on]
             size = _size(document.get("imageWidth"), document.get("imageHeight"))
             found.append((path, portable_path(document.get("imagePath") or ""), size, shapes, flags))

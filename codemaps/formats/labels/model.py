@@ -98,8 +98,11 @@ class DrawnLabels(ImageLabels):
         return drawn_orientation(self.drawn_size or size, size, orientation, f"the annotation of {self.name}")
 
     def _shapes(self, drawn: Size) -> list[tuple[Mark, Shape]]:
-        with malformed(self.origin, "as an annotation"):
-            shapes = [(mark, shape) for mark in self.marks if (shape := mark.shape()) is not None]
+        try:
+            with malformed("it", "as a shape"):
+                shapes = [(mark, shape) for mark in self.marks if (shape := mark.shape()) is not None]
+        except InputError as error:
+            raise InputError(f"an annotation of {self.name} in {self.origin}: {error}") from error
         return [(mark, shape.scaled(drawn)) for mark, shape in shapes] if self.in_fractions else shapes
 
 

@@ -46,7 +46,7 @@ def read_tag_table(files: Mapping[Path, str], classes: ClassList) -> Labels:
     tags: dict[str, list[str]] = defaultdict(list)
     for path in files:
         table, image_column = open_image_table(path)
-        rows = [cells for _, cells in table.rows() if any(cells[image_column : image_column + 1])]
+        rows = list(table.rows_with(image_column))
         others = [column for column in range(max(map(len, rows), default=0)) if column != image_column]
         named = table.column(_TAG_COLUMNS)
         ticked = [i for i in others if table.header and all(cells[i].lower() in _TICKS for cells in rows)]
