@@ -27,15 +27,20 @@ class NestedLattice(Lattice):
 def merged_slic(image: np.ndarray, lexes: int) -> NestedLattice:
     """Cut a (height, width, 3) uint8 RGB image into `lexes` connected lexes, or fewer if it has too few pixels."""
     fine = slic(image, _PARTS * lexes)
-    means = _mean_colours_and_centres(np.ascontiguousarray(image), fine.labels, fine.lexes)
-    colours = (means[:, :3] @ _OPPONENT).astype(np.float32)
-    centres = means[:, 3:] * _DISTANCE * (lexes / fine.labels.size) ** 0.5
-    groups = ward_groups(np.hstack([colours, centres]), fine.areas, fine.edges, lexes)
+    colours, centres = colours_and_centres(image, fine)
+    places = centres * _DISTANCE * (lexes / fine.labels.size) ** 0.5
+    groups = ward_groups(np.hstack([colours, places]), fine.areas, fine.edges, lexes)
     return NestedLattice(groups.astype(np.uint16).take(fine.labels), fine, groups, colours)
 
 
+def colours_and_centres(image: np.ndarray, lattice: Lattice) -> tuple[np.ndarray, np.ndarray]:
+    """Each lex's mean colour, as in `NestedLattice.colours`, and its mean y and x."""
+    means = _means(np.ascontiguousarray(image), lattice.labels, lattice.lexes)
+    return (means[:, :3] @ _OPPONENT).astype(np.float32), means[:, 3:]
+
+
 @kernel
-def _mean_colours_and_centres(image: np.ndarray, labels: np.ndarray, lexes: int) -> np.ndarray:
+def _means(image: np.ndarray, labels: np.ndarray, lexes: int) -> np.ndarray:
     sums = np.zeros((lexes, 6), np.int64)
     for y in range(labels.shape[0]):
         for x in range(labels.shape[1]):

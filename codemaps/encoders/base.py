@@ -3,20 +3,21 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, fields
-from numbers import Integral
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from codemaps.core.checks import checked_choice, checked_integer
 from codemaps.core.lattice import MAX_LEXES, Lattice
 from codemaps.core.nested import MAX_MERGED_LEXES, merged_slic
 from codemaps.core.quantiser import BITS
 from codemaps.core.slic import slic
-from codemaps.errors import ImageError, InputError
+from codemaps.errors import ImageError
 
 # Field metadata for what may differ between machines that share a store, such as the device.
 RUNTIME = {"runtime": True}
 
+LATTICES = ("merged", "slic", "grid")
 MAX_SIDE = 4096
 _MAX_TILED_PIXELS = 25_000_000
 _MIN_LEX_SIDE = 8
@@ -53,7 +54,7 @@ class Encoder(ABC):
         self.check_range("lexes", 1, MAX_LEXES)
         self.check_range("seed", 0, 2**32 - 1)
         self.check_range("batch_size", 1, 4096)
-        self.check_choice("lattice", ("merged", "slic", "grid"))
+        self.check_choice("lattice", LATTICES)
         self.check_choice("bits", BITS)
         self.check_choice("store_gram", (False, True))
         if self.min_object is not None:
@@ -61,18 +62,11 @@ class Encoder(ABC):
 
     def check_range(self, setting: str, low: int, high: int) -> None:
         """Refuse a setting that is no whole number from `low` to `high`."""
-        value = getattr(self, setting)
-        if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
-            raise InputError(f"{setting} is {value!r}; choose a whole number from {low:,} to {high:,}")
-        setattr(self, setting, int(value))  # NumPy's integers are not JSON
+        setattr(self, setting, checked_integer(setting, getattr(self, setting), low, high))
 
     def check_choice(self, setting: str, choices: Collection[Any]) -> None:
         """Refuse a setting that is not among `choices`."""
-        value = getattr(self, setting)
-        matches = [choice for choice in choices if np.ndim(value) == 0 and choice == value]
-        if not matches:
-            raise InputError(f"{setting} is {value!r}; choose from {', '.join(map(str, choices))}")
-        setattr(self, setting, matches[0])
+        setattr(self, setting, checked_choice(setting, getattr(self, setting), choices))
 
     @abstractmethod
     def encode(self, images: Sequence[np.ndarray], lattices: Sequence[Lattice]) -> Sequence[Encoded | np.ndarray]:

@@ -18,10 +18,10 @@ _JITTER = 1e-3
 
 
 class Assigned(NamedTuple):
-    """Patch t has the posteriors gammas[starts[t]:starts[t + 1]] for the same slice of `words`."""
+    """A sparse matrix of posteriors: patch patches[e] belongs to word words[e] with the probability gammas[e]."""
 
     points: np.ndarray  # (n, d) float32 reduced descriptors
-    starts: np.ndarray
+    patches: np.ndarray
     words: np.ndarray
     gammas: np.ndarray
 
@@ -142,7 +142,7 @@ def _features(points: np.ndarray, shift: np.ndarray, odd: np.ndarray, columns: i
 def _posteriors(logits: np.ndarray, bias: np.ndarray, reach: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A softmax over the words whose logit is within `reach` of the best. Overwrites `logits`."""
     count, size = logits.shape
-    starts = np.zeros(count + 1, np.int64)
+    patches, stop = np.empty(count * size, np.int32), np.uint64(0)
     words, gammas = np.empty(count * size + 1, np.uint16), np.empty(count * size, np.float32)
     bits = logits.view(np.int32)
     for patch in range(count):
@@ -153,8 +153,7 @@ def _posteriors(logits: np.ndarray, bias: np.ndarray, reach: float) -> tuple[np.
         for word in range(size):
             top = max(top, _ordered(bits[patch, word]))
         best = np.int32(_ordered(top)).view(np.float32)
-        least, start = best - np.float32(reach), np.uint64(starts[patch])
-        stop = start
+        least, start = best - np.float32(reach), stop
         for word in range(size):
             words[stop] = word
             stop += np.uint64(logits[patch, word] >= least)
@@ -163,9 +162,8 @@ def _posteriors(logits: np.ndarray, bias: np.ndarray, reach: float) -> tuple[np.
             gammas[at] = np.exp(logits[patch, words[at]] - best)
             total += gammas[at]
         for at in range(start, stop):
-            gammas[at] /= total
-        starts[patch + 1] = stop
-    return starts, words[: starts[-1]], gammas[: starts[-1]]
+            patches[at], gammas[at] = patch, gammas[at] / total
+    return patches[:stop], words[:stop], gammas[:stop]
 
 
 @kernel

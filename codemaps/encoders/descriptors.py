@@ -23,6 +23,15 @@ _OPPONENT = (np.array([[1, 1, 1], [1, -1, 0], [1, 1, -2]]) / np.sqrt([[3], [2], 
 _VIVID = _OPPONENT * np.array([[1], [2], [2]], np.float32) / 255
 
 
+class Grid(NamedTuple):
+    """The patches of one scale, in pixels of the image."""
+
+    ys: np.ndarray  # the centres of its rows
+    xs: np.ndarray
+    height: float  # of a patch
+    width: float
+
+
 @dataclass(frozen=True, eq=False)
 class Patches:
     """The patches of one image, finest scale first and row by row within a scale."""
@@ -30,12 +39,16 @@ class Patches:
     cells: np.ndarray  # the padded cell grids of all scales, flat float32
     corners: np.ndarray  # (n,) where each patch's first cell starts in `cells`
     strides: np.ndarray  # (n,) the length of a row of its grid
-    centres: np.ndarray  # (n, 2) int32 y and x, in pixels of the image
-    grids: list[tuple[int, int]]  # rows and columns of patches at each scale
+    grids: list[Grid]
+    shape: tuple[int, int]  # of the image
     kind: "Kind"
 
     def __len__(self) -> int:
         return len(self.corners)
+
+    def at_centres(self, values: np.ndarray) -> np.ndarray:
+        """(n,) what a map of the image's shape holds at the centre of each patch."""
+        return np.concatenate([values[grid.ys][:, grid.xs].ravel() for grid in self.grids])
 
     def descriptors(self, which: np.ndarray | slice = slice(None)) -> np.ndarray:
         """(len(which), D) float32."""
@@ -57,12 +70,12 @@ class Kind(NamedTuple):
         return (columns[..., (_BINS // 2 - np.arange(_BINS)) % _BINS] if self.unit_length else columns).ravel()
 
 
-def extract_patches(image: np.ndarray, kind: Kind, scales: int) -> Patches:
-    """Patches of a (height, width, 3) uint8 image. They reach its borders, where the outer cells are repeated."""
+def extract_patches(image: np.ndarray, kind: Kind, scales: int, step: int = 1) -> Patches:
+    """Patches of a (height, width, 3) uint8 image, `step` cells apart. Past its borders the outer cells repeat."""
     import cv2
 
     height, width = image.shape[:2]
-    cells, corners, strides, centres, grids = [], [], [], [], []
+    cells, corners, strides, grids = [], [], [], []
     levels, offset = [np.ascontiguousarray(image)], 0
     for scale in range(scales):
         rows, columns = (max(round(length / CELL / 2 ** (scale / 2)), 1) for length in (height, width))
@@ -72,12 +85,15 @@ def extract_patches(image: np.ndarray, kind: Kind, scales: int) -> Patches:
         grid = _pad(kind.cells(levels[-1], kind.colours), kind.span)
         stride, depth = grid[0].size, grid.shape[2]
         cells.append(grid.ravel())
-        corners.append((offset + np.arange(rows)[:, None] * stride + np.arange(columns) * depth).ravel())
-        strides.append(np.full(rows * columns, stride))
-        centres.append(_centres(height, width, rows, columns))
-        grids.append((rows, columns))
+        tops, lefts = np.arange(0, rows, step), np.arange(0, columns, step)
+        corners.append((offset + tops[:, None] * stride + lefts * depth).ravel())
+        strides.append(np.full(len(corners[-1]), stride))
+        ys, xs = (2 * tops + 1) * height // (2 * rows), (2 * lefts + 1) * width // (2 * columns)
+        grids.append(Grid(ys, xs, kind.span * height / rows, kind.span * width / columns))
         offset += grid.size
-    return Patches(*map(np.concatenate, (cells, corners, strides, centres)), grids, kind)  # type: ignore[call-arg]
+    return Patches(
+        np.concatenate(cells), np.concatenate(corners), np.concatenate(strides), grids, (height, width), kind
+    )
 
 
 def sample_descriptors(
@@ -93,13 +109,6 @@ def _pad(grid: np.ndarray, span: int) -> np.ndarray:
     """Cells lie on the corners of the 4x4 blocks, so an even square of them is centred on a block."""
     margin = span // 2 - 1
     return np.pad(grid, ((margin, margin), (margin, margin), (0, 0)), "edge") if margin else grid
-
-
-def _centres(height: int, width: int, rows: int, columns: int) -> np.ndarray:
-    centres = np.empty((rows, columns, 2), np.int32)
-    centres[..., 0] = ((2 * np.arange(rows) + 1) * height // (2 * rows))[:, None]
-    centres[..., 1] = (2 * np.arange(columns) + 1) * width // (2 * columns)
-    return centres.reshape(-1, 2)
 
 
 def _gradient_cells(image: np.ndarray, colours: np.ndarray) -> np.ndarray:

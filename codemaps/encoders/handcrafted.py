@@ -14,6 +14,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from codemaps.core.checks import checked_number
 from codemaps.core.lattice import Lattice
 from codemaps.encoders.base import Encoded, Encoder
 from codemaps.encoders.codebook import Codebook
@@ -76,8 +77,7 @@ class HandcraftedEncoder(Encoder):
         self.check_choice("kernel", KERNELS)
         for flag in ("mirror", "exact", "equalise"):
             self.check_choice(flag, (False, True))
-        if not isinstance(self.colour_weight, int | float) or not 0.1 <= self.colour_weight <= 10:
-            raise InputError(f"colour_weight is {self.colour_weight!r}; choose a number from 0.1 to 10")
+        self.colour_weight = checked_number("colour_weight", self.colour_weight, 0.1, 10)
         if self.dims is not None:
             self.check_range("dims", 16, 4096)
         self._check_codemap_conditions()

@@ -46,7 +46,7 @@ class Reduction(NamedTuple):
             blocks, rows = np.empty(lexes.shape[::2], np.float32), np.empty(len(lexes), np.int64)
             for word, matrix in enumerate(self.matrix):
                 if count := _present_blocks(lexes, word, blocks, rows):
-                    _add_rows(reduced, rows, blocks[:count] @ matrix)
+                    add_rows(reduced, rows, blocks[:count] @ matrix)
         return reduced - np.sqrt(np.vecdot(flat, flat))[:, None] * self.shift
 
 
@@ -76,7 +76,8 @@ def _present_blocks(lexes: np.ndarray, word: int, blocks: np.ndarray, rows: np.n
 
 
 @kernel
-def _add_rows(totals: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
+def add_rows(totals: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
+    """totals[rows] += values, without the copies."""
     for index in range(len(values)):
         row = np.uint64(rows[index])
         for column in range(values.shape[1]):

@@ -36,16 +36,17 @@ def lex_statistics(
         rows = owners[run].astype(np.int64) - first
         sums = np.zeros((count, len(book.means), block_size(order, book.means.shape[1])), np.float32)
         for batch, assigned in book.batches(patches, members[run], cutoff):
-            add_codes(sums, rows[batch], assigned, book, pooling=pooling)
+            slots = rows[batch].take(assigned.patches) * len(book.means) + assigned.words
+            add_codes(sums.reshape(-1, sums.shape[2]), slots, assigned, book, pooling)
         yield sums
 
 
 def _members(patches: Patches, lattice: Lattice) -> tuple[np.ndarray, np.ndarray]:
     """Patches and their lexes, sorted by lex. A lex too thin to hold a centre borrows the patch that it starts in."""
-    members, owners = np.arange(len(patches)), lattice.labels[patches.centres[:, 0], patches.centres[:, 1]]
+    members, owners = np.arange(len(patches)), patches.at_centres(lattice.labels)
     empty = np.bincount(owners, minlength=lattice.lexes) == 0
     if empty.any():
-        (height, width), (rows, columns) = lattice.labels.shape, patches.grids[0]
+        (height, width), rows, columns = patches.shape, len(patches.grids[0].ys), len(patches.grids[0].xs)
         pixels = np.flatnonzero(empty.take(lattice.labels))
         lexes, firsts = np.unique(lattice.labels.ravel()[pixels], return_index=True)
         y, x = np.divmod(pixels[firsts], width)
@@ -57,30 +58,20 @@ def _members(patches: Patches, lattice: Lattice) -> tuple[np.ndarray, np.ndarray
     return members[order], owners[order]
 
 
-def add_codes(sums: np.ndarray, rows: np.ndarray, assigned: Assigned, book: Codebook, *, pooling: str = "sum") -> None:
-    """Pool the code of patch t into sums[rows[t]]. `sums` is (rows, words, block), and its block sets the order."""
-    if sums.shape[2] == 1:
-        _add_counts(sums, rows, *assigned[1:], pooling == "max")
+def add_codes(blocks: np.ndarray, slots: np.ndarray, assigned: Assigned, book: Codebook, pooling: str = "sum") -> None:
+    """Pool entry e of `assigned` into blocks[slots[e]]. The width of the blocks sets the order."""
+    if blocks.shape[1] == 1:
+        (np.maximum if pooling == "max" else np.add).at(blocks[:, 0], slots, assigned.gammas)
     else:
-        _add_gradients(sums, rows, *assigned, book.means, book.precisions, 1 / np.sqrt(book.weights))
-
-
-@kernel
-def _add_counts(
-    sums: np.ndarray, rows: np.ndarray, starts: np.ndarray, words: np.ndarray, gammas: np.ndarray, use_max: bool
-) -> None:
-    for patch in range(len(rows)):
-        for at in range(starts[patch], starts[patch + 1]):
-            before = sums[rows[patch], words[at], 0]
-            sums[rows[patch], words[at], 0] = max(before, gammas[at]) if use_max else before + gammas[at]
+        _add_gradients(blocks, slots, *assigned, book.means, book.precisions, 1 / np.sqrt(book.weights))
 
 
 @kernel
 def _add_gradients(
-    sums: np.ndarray,
-    rows: np.ndarray,
+    blocks: np.ndarray,
+    slots: np.ndarray,
     points: np.ndarray,
-    starts: np.ndarray,
+    patches: np.ndarray,
     words: np.ndarray,
     gammas: np.ndarray,
     means: np.ndarray,
@@ -88,14 +79,12 @@ def _add_gradients(
     gains: np.ndarray,
 ) -> None:
     dims = points.shape[1]
-    for patch in range(len(rows)):
-        row = np.uint64(rows[patch])
-        for at in range(starts[patch], starts[patch + 1]):
-            word = words[at]
-            gain = gammas[at] * gains[word]
-            for dim in range(dims):
-                sums[row, word, dim] += gain * (points[patch, dim] - means[word, dim]) * precisions[word, dim]
-            gain *= np.float32(0.5**0.5)
-            for dim in range(sums.shape[2] - dims):
-                z = (points[patch, dim] - means[word, dim]) * precisions[word, dim]
-                sums[row, word, np.uint64(dims + dim)] += gain * (z * z - np.float32(1))
+    for entry in range(len(slots)):
+        slot, patch, word = np.uint64(slots[entry]), np.uint64(patches[entry]), words[entry]
+        gain = gammas[entry] * gains[word]
+        for dim in range(dims):
+            blocks[slot, dim] += gain * (points[patch, dim] - means[word, dim]) * precisions[word, dim]
+        gain *= np.float32(0.5**0.5)
+        for dim in range(blocks.shape[1] - dims):
+            z = (points[patch, dim] - means[word, dim]) * precisions[word, dim]
+            blocks[slot, np.uint64(dims + dim)] += gain * (z * z - np.float32(1))

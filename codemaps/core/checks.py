@@ -1,0 +1,28 @@
+"""Checks of settings, with one wording for their errors."""
+
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from codemaps.errors import InputError
+
+
+def checked_integer(name: str, value: Any, low: int, high: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise InputError(f"{name} is {value!r}; choose a whole number from {low:,} to {high:,}")
+    return int(value)  # NumPy's numbers are not JSON
+
+
+def checked_number(name: str, value: Any, low: float, high: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not low <= float(value) <= high:
+        raise InputError(f"{name} is {value!r}; choose a number from {low:g} to {high:g}")
+    return float(value)
+
+
+def checked_choice(name: str, value: Any, choices: Collection[Any]) -> Any:
+    for choice in choices:
+        if np.ndim(value) == 0 and choice == value:
+            return choice
+    raise InputError(f"{name} is {value!r}; choose from {', '.join(map(str, choices))}")
