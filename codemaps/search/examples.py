@@ -3,6 +3,7 @@
 import math
 import os
 import warnings
+from dataclasses import replace
 from numbers import Integral
 from typing import NamedTuple
 
@@ -10,12 +11,16 @@ import numpy as np
 
 from codemaps.collection import Collection
 from codemaps.core.appearance import Lexes, Marked
+from codemaps.core.codemap import Codemap
 from codemaps.core.lattice import Lattice
 from codemaps.core.selection import object_in_box, object_under
 from codemaps.errors import InputError, NotFoundError
+from codemaps.formats.images import read_image
+from codemaps.formats.locations import canonical
 from codemaps.search.hits import Hit, Segment
 from codemaps.search.query import Example, Query, describe
-from codemaps.storage.lattice_codec import decode_lattice
+from codemaps.storage import ImageInfo
+from codemaps.storage.lattice_codec import decode_lattice, encode_lattice
 
 _FEWEST_LEXES = 0.5  # a smaller mark is mostly its surroundings
 _FEWEST_PIXELS = 20  # across, at the encoder's working size
@@ -31,17 +36,15 @@ class Resolved(NamedTuple):
 
 
 class _Image(NamedTuple):
-    id: int | None
+    info: ImageInfo  # with an id of -1 for an outside image
     lexes: Lexes
     lattice: Lattice
-    size: tuple[int, int]
-    orientation: int
 
 
 def resolve(collection: Collection, example: Example) -> Resolved:
     if isinstance(example, Query):
         image = _open(collection, example)
-        return Resolved(_mark(image, example), image.id)
+        return Resolved(_mark(image, example), image.info.id if image.info.id >= 0 else None)
     hit = example.hit if isinstance(example, Segment) else example
     chosen = example.as_hit() if isinstance(example, Segment) else example
     image_id = collection.snapshot.find(hit.path, hit.page)
@@ -51,12 +54,23 @@ def resolve(collection: Collection, example: Example) -> Resolved:
         inside, known = (_members(item, len(lexes.areas)) for item in (chosen, hit))
     else:
         image = _open(collection, Query(hit.path if image_id is None else image_id, page=hit.page))
-        if image.size != hit.size:
+        if image.info.size != hit.size:
             raise InputError(f"{hit.path} has changed since this hit was found; search again")
         lexes, inside, known = image.lexes, image.lattice.coverage(chosen.mask), image.lattice.coverage(hit.mask)
     if not inside.any():
         raise InputError(f"the hit in {hit.path} has an empty mask, so it cannot be an example; leave it out")
     return Resolved(Marked(lexes, inside, 1 - known), image_id)
+
+
+def select(collection: Collection, query: Query) -> Hit:
+    """The lexes that a mark stands for, as a hit in the query's own image."""
+    image = _open(collection, query)
+    inside, info = _mark(image, query).inside, image.info
+    shapes = [(1.0, np.flatnonzero(inside >= min(0.5, inside.max())))]
+    hit = Hit.from_info(collection, info, 1.0, shapes, "query", encode_lattice(image.lattice))
+    if info.id >= 0:
+        return hit
+    return replace(hit, pixels=lambda side: read_image(query.image, max_side=side, page=query.page).pixels)
 
 
 def _members(hit: Hit, lexes: int) -> np.ndarray:
@@ -72,23 +86,23 @@ def _stored_lexes(collection: Collection, image_id: int) -> Lexes:
 
 
 def _open(collection: Collection, query: Query) -> _Image:
-    snapshot, image_id = collection.snapshot, None
-    if isinstance(query.image, Integral):
-        image_id = int(query.image)
-        if not (0 <= image_id < 2**63 and snapshot.contains([image_id])[0]):
-            raise NotFoundError(f"no image has the id {image_id}; it may have been removed")
-    elif isinstance(query.image, str | os.PathLike):
-        image_id = collection.indexed(query.image, query.page)
-    if image_id is not None:
-        info, lattice = snapshot.info(image_id), decode_lattice(snapshot.lattice_bytes(image_id))
-        return _Image(image_id, _stored_lexes(collection, image_id), lattice, info.size, info.orientation)
-    codemap = collection.encode(query.image, query.page)
+    snapshot, image, info = collection.snapshot, query.image, None
+    if isinstance(image, Integral):
+        if not (0 <= int(image) < 2**63 and snapshot.contains([int(image)])[0]):
+            raise NotFoundError(f"no image has the id {image}; it may have been removed")
+        info = snapshot.info(int(image))
+    elif isinstance(image, str | os.PathLike):
+        info = collection.indexed_info(image, query.page)
+    if info is not None:
+        return _Image(info, _stored_lexes(collection, info.id), decode_lattice(snapshot.lattice_bytes(info.id)))
+    codemap = image if isinstance(image, Codemap) else collection.encode(image, query.page)
+    name = canonical(image) if isinstance(image, str | os.PathLike) else ""
     lexes = Lexes.of(codemap.encodings, codemap.lattice.areas, codemap.lattice.edges)
-    return _Image(None, lexes, codemap.lattice, codemap.size, 1)
+    return _Image(ImageInfo(name, query.page, codemap.size, codemap.orientation), lexes, codemap.lattice)
 
 
 def _mark(image: _Image, query: Query) -> Marked:
-    (width, height), labels = image.size, image.lattice.labels
+    (width, height), labels = image.info.size, image.lattice.labels
     across, down = labels.shape[1] / width, labels.shape[0] / height
     if query.point is not None:
         x, y = query.point
@@ -106,11 +120,11 @@ def _mark(image: _Image, query: Query) -> Marked:
     if query.mask is not None:
         from codemaps.formats.masks import read_mask
 
-        cover = _cover(image, read_mask(query.mask, image.size, image.orientation), "mask")
+        cover = _cover(image, read_mask(query.mask, image.info.size, image.info.orientation), "mask")
     elif query.polygon is not None:
         from codemaps.formats.shapes import polygon_mask
 
-        cover = _cover(image, polygon_mask(query.polygon, image.size), "polygon")
+        cover = _cover(image, polygon_mask(query.polygon, image.info.size), "polygon")
     else:
         cover = np.ones_like(image.lexes.areas)
     return Marked(image.lexes, cover, 1 - cover)
@@ -124,7 +138,9 @@ def _cover(image: _Image, mask: np.ndarray, name: str) -> np.ndarray:
         raise InputError(f"the {name} is empty: it covers no pixel of the image; mark the object to search for")
     least = min(_FEWEST_LEXES / len(cover), _FEWEST_PIXELS**2 / image.lattice.labels.size)
     if share < least:
-        side, wanted = (max(round(math.sqrt(part * image.size[0] * image.size[1])), 1) for part in (share, least))
+        side, wanted = (
+            max(round(math.sqrt(part * image.info.size[0] * image.info.size[1])), 1) for part in (share, least)
+        )
         warnings.warn(
             f"the {name} is about {side} px across, too small for this index, which resolves about {wanted} px in "
             "this image; mark a larger object, or index with a finer preset or with min_object",

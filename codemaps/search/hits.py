@@ -101,7 +101,9 @@ class Hit:
         """This hit with its outlines moved onto the nearest edges in the photo, which is read for it."""
         from codemaps.search.snapping import snap_segments
 
-        rles = snap_segments(self._rles, self.size, self.pixels)
+        if not self.lattice:
+            return self
+        rles = snap_segments(self._rles, self.size, max(decode_lattice(self.lattice).labels.shape), self.pixels)
         return replace(
             self, shapes=[(score, rle) for (score, _), rle in zip(self.shapes, rles, strict=True)], lattice=b""
         )

@@ -5,10 +5,12 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from codemaps.collection import Collection
+from codemaps.errors import InputError
+from codemaps.search.examples import select
 from codemaps.search.finder import Finder
 from codemaps.search.hits import Hit, Hits
 from codemaps.search.options import Options
-from codemaps.search.query import as_batch, as_queries
+from codemaps.search.query import Query, as_batch, as_queries
 
 
 class SearchMethods(ABC):
@@ -64,3 +66,10 @@ class SearchMethods(ABC):
         positives = as_queries(query, mask=mask, box=box, point=point, polygon=polygon, page=page)
         checked = Options.of(**{"k": None} | options)
         return Finder(self.collection, positives, as_queries(negative), checked, client).stream()
+
+    def select(self, query: Any, **marks: Any) -> Hit:
+        """What a mask, box, point or polygon stands for in its own image, as a hit that can be searched with."""
+        match as_queries(query, **marks):
+            case [Query() as one]:
+                return select(self.collection, one)
+        raise InputError("select() takes one image with its mark, or one Query")
