@@ -27,3 +27,7 @@ class StoreError(CodemapsError):
 
 class CorruptionError(StoreError):
     """Stored bytes differ from what was committed."""
+
+
+class StaleError(StoreError):
+    """A part that this reader or writer counted on was merged away or collected by someone else."""

@@ -5,6 +5,7 @@ import sys
 import typer
 
 from codemaps.cli import classify, demo, export, indexing, search, serve, upkeep
+from codemaps.cli.options import printable
 from codemaps.errors import CodemapsError
 
 app = typer.Typer(
@@ -22,4 +23,4 @@ def main() -> None:
     try:
         app(prog_name="codemaps")
     except (CodemapsError, OSError) as error:
-        sys.exit("error: " + " ".join(str(error).splitlines()))
+        sys.exit(f"error: {printable(error)}")

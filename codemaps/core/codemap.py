@@ -22,6 +22,7 @@ class Codemap:
     size: tuple[int, int]  # width and height of the upright original
     stored_gram: np.ndarray | None = None  # set where G comes from richer encodings than those kept
     vector: np.ndarray | None = None  # the whole-image vector, if the encoder makes one
+    orientation: int = 1  # the EXIF orientation of the file
 
     @property
     def labels(self) -> np.ndarray:

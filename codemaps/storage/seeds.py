@@ -1,0 +1,115 @@
+"""The seed index: one sign bit a dimension for each seed, scanned by faiss straight from the mapped store.
+
+Recent images are scanned flat. Older ones lie in shards, each an inverted file with its own k-means centroids.
+A scan ranks by Hamming distance, then scores the leaders against the unquantised query. faiss's fast-scan
+indexes are no quicker here, and copy their codes into memory even when asked to map them.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from codemaps.storage.parts import Contents, Part
+from codemaps.storage.records import Seeds, sign_codes
+
+SEEDS_PER_LIST = 1024
+MAX_LISTS = 4096
+SCANNED_SEEDS = 100_000  # in each shard
+RESCORED_PER_IMAGE = 12
+_TRAINING_SEEDS_PER_LIST = 40
+_CHUNK = 1 << 15
+_BITS_OF_BYTE = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little").astype(np.float32)
+
+
+def shard_contents(pieces: Sequence[Seeds], first_id: int) -> Contents:
+    import faiss
+
+    codes, ids = _joined(pieces)
+    lists = int(np.clip(len(codes) // SEEDS_PER_LIST, 1, MAX_LISTS))
+    sample = np.random.default_rng(0).choice(len(codes), min(len(codes), lists * _TRAINING_SEEDS_PER_LIST), False)
+    kmeans = faiss.Kmeans(codes.shape[1] * 8, lists, niter=8, spherical=True, seed=1, min_points_per_centroid=1)
+    kmeans.train(_signs(codes[sample]))
+    chunks = (_signs(codes[start : start + _CHUNK]) for start in range(0, len(codes), _CHUNK))
+    homes = np.concatenate([(chunk @ kmeans.centroids.T).argmax(axis=1) for chunk in chunks])
+    members = np.split(homes.argsort(kind="stable"), np.bincount(homes, minlength=lists).cumsum()[:-1])
+    return {
+        "centroids": kmeans.centroids,
+        "lists": [codes[rows].tobytes() + (ids[rows] - first_id).astype(np.uint32).tobytes() for rows in members],
+    }
+
+
+def _joined(pieces: Sequence[Seeds]) -> Seeds:
+    return Seeds(np.concatenate([piece.codes for piece in pieces]), np.concatenate([piece.ids for piece in pieces]))
+
+
+def _signs(codes: np.ndarray) -> np.ndarray:
+    return np.unpackbits(codes, axis=1, bitorder="little") * np.float32(2) - 1
+
+
+class SeedIndex:
+    def __init__(self, shards: Sequence[tuple[int, Part]], recent: Sequence[Seeds]) -> None:
+        self._shards = shards
+        recent = [piece for piece in recent if len(piece.ids)]
+        self._flat = [(*_joined(recent), 0)] if recent else []
+
+    def best_images(self, key: np.ndarray, count: int, eligible: np.ndarray, share: float) -> np.ndarray:
+        """The ids, best first, of `count` images for which `eligible` is true, as it is for `share` of all ids."""
+        code = sign_codes(key[None])
+        query = np.zeros(code.size * 8, np.float32)
+        query[: len(key)] = key
+        rescored = count * RESCORED_PER_IMAGE
+        scanned = max(SCANNED_SEEDS, 8 * rescored) / share
+        while True:
+            lists, whole = self._probe(query, scanned)
+            codes, ids = _nearest(code, lists, eligible if share < 0.9 else None, rescored)
+            table = (query.reshape(-1, 8) @ _BITS_OF_BYTE.T).ravel()  # the query's sum over each byte's set bits
+            scores = table.take(codes + np.arange(0, len(table), 256)) @ np.ones(code.size, np.float32)
+            ranked = ids[np.argsort(-scores)]
+            ranked = ranked[eligible[ranked]]
+            images = ranked[np.sort(np.unique(ranked, return_index=True)[1])]
+            if len(images) >= count or (whole and len(ids) < rescored):
+                return images[:count]
+            rescored, scanned = rescored * 4, scanned * 4
+
+    def _probe(self, query: np.ndarray, scanned: float) -> tuple[list[tuple[np.ndarray, np.ndarray, int]], bool]:
+        """The lists to scan, as codes, ids and what to add to the ids; and whether they are all there are."""
+        width = len(query) // 8
+        lists, whole = list(self._flat), True
+        for first_id, part in self._shards:
+            centroids = part.remember("centroids", lambda part=part: part.array("centroids"))  # type: ignore[misc]
+            order = np.argsort(centroids @ -query)
+            starts, ends, _ = part.index("lists").T
+            probed = order[: (ends - starts)[order].cumsum().searchsorted(scanned * (width + 4)) + 1]
+            whole &= len(probed) == len(order)
+            for item in part.items("lists", probed):
+                size = len(item) // (width + 4)
+                codes = np.ndarray((size, width), np.uint8, item)
+                lists.append((codes, np.ndarray(size, np.uint32, item, codes.size), first_id))
+        return lists, whole
+
+
+def _nearest(
+    code: np.ndarray, lists: Sequence[tuple[np.ndarray, np.ndarray, int]], eligible: np.ndarray | None, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The codes and ids of at least `count` seeds nearest to `code` by Hamming distance, or of all."""
+    import faiss
+
+    if eligible is not None:
+        kept = (np.flatnonzero(eligible[first_id:].take(ids)) for _, ids, first_id in lists)
+        lists = [(codes[rows], ids[rows], first_id) for rows, (codes, ids, first_id) in zip(kept, lists, strict=True)]
+    bounds = np.cumsum([0, *(len(ids) for _, ids, _ in lists)])
+    distances = np.empty(bounds[-1], np.int32)
+    pointer = faiss.swig_ptr(code)
+    for (codes, _, _), start in zip(lists, bounds.tolist(), strict=False):
+        if len(codes):
+            faiss.hammings(pointer, faiss.swig_ptr(codes), 1, len(codes), code.size, faiss.swig_ptr(distances[start:]))
+    limit = np.partition(distances, count)[count] if count < len(distances) else code.size * 8
+    chosen = np.flatnonzero(distances <= limit)
+    cuts = chosen.searchsorted(bounds).tolist()
+    found_codes, found_ids = [np.empty((0, code.size), np.uint8)], [np.empty(0, np.int64)]
+    for number, (codes, ids, first_id) in enumerate(lists):
+        if cuts[number] < cuts[number + 1]:
+            rows = chosen[cuts[number] : cuts[number + 1]] - bounds[number]
+            found_codes.append(codes.take(rows, axis=0))
+            found_ids.append(ids.take(rows) + np.int64(first_id))
+    return np.concatenate(found_codes), np.concatenate(found_ids)
