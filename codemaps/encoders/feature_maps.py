@@ -12,10 +12,10 @@ from codemaps.core.kernel import kernel
 
 # k(x, y) = sqrt(x y) * signature(log(y / x)), and the spacing of the frequencies that stand in for the signature.
 _SIGNATURES = {
-    "chi2": (lambda ratio: 1 / np.cosh(ratio / 2), 0.55),
-    "intersection": (lambda ratio: np.exp(-np.abs(ratio) / 2), 0.85),
+    "chi2": (lambda ratio: 1 / np.cosh(ratio / 2), 0.5),
+    "intersection": (lambda ratio: np.exp(-np.abs(ratio) / 2), 1.2),
 }
-_FREQUENCIES = 2
+_FREQUENCIES = 3
 HISTOGRAM_KERNELS = tuple(_SIGNATURES)
 KERNELS = ("linear", "hellinger", *HISTOGRAM_KERNELS)
 
