@@ -66,8 +66,8 @@ def learn_appearance(positives: Sequence[Marked], negatives: Sequence[Marked] = 
     return Appearance(
         direction,
         *_ridge(units, pro, contra),
-        _looks(units[is_inside], pro[is_inside], _INSIDE_LOOKS),
-        _looks(units[is_outside], contra[is_outside], _OUTSIDE_LOOKS),
+        typical_looks(units[is_inside], pro[is_inside], _INSIDE_LOOKS),
+        typical_looks(units[is_outside], contra[is_outside], _OUTSIDE_LOOKS),
         float(area),
     )
 
@@ -104,7 +104,7 @@ def _ridge(units: np.ndarray, pro: np.ndarray, contra: np.ndarray) -> tuple[np.n
     return weights, float(-centre @ weights)
 
 
-def _looks(units: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
+def typical_looks(units: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
     """One round of spherical k-means, started from lexes that are spread over the image."""
     if len(units) <= count:
         return units

@@ -2,7 +2,6 @@
 
 import math
 import os
-import warnings
 from dataclasses import replace
 from numbers import Integral
 from typing import NamedTuple
@@ -33,6 +32,7 @@ class SmallQueryWarning(UserWarning):
 class Resolved(NamedTuple):
     marked: Marked
     id: int | None  # of the image, if it is indexed
+    note: str = ""  # anything about the mark that the user should know
 
 
 class _Image(NamedTuple):
@@ -44,7 +44,8 @@ class _Image(NamedTuple):
 def resolve(collection: Collection, example: Example) -> Resolved:
     if isinstance(example, Query):
         image = _open(collection, example)
-        return Resolved(_mark(image, example), image.info.id if image.info.id >= 0 else None)
+        marked, share = _mark(image, example)
+        return Resolved(marked, image.info.id if image.info.id >= 0 else None, _size_note(image, share))
     hit = example.hit if isinstance(example, Segment) else example
     chosen = example.as_hit() if isinstance(example, Segment) else example
     image_id = collection.snapshot.find(hit.path, hit.page)
@@ -65,7 +66,7 @@ def resolve(collection: Collection, example: Example) -> Resolved:
 def select(collection: Collection, query: Query) -> Hit:
     """The lexes that a mark stands for, as a hit in the query's own image."""
     image = _open(collection, query)
-    inside, info = _mark(image, query).inside, image.info
+    inside, info = _mark(image, query)[0].inside, image.info
     shapes = [(1.0, np.flatnonzero(inside >= min(0.5, inside.max())))]
     hit = Hit.from_info(collection, info, 1.0, shapes, "query", encode_lattice(image.lattice))
     if info.id >= 0:
@@ -101,14 +102,15 @@ def _open(collection: Collection, query: Query) -> _Image:
     return _Image(ImageInfo(name, query.page, codemap.size, codemap.orientation), lexes, codemap.lattice)
 
 
-def _mark(image: _Image, query: Query) -> Marked:
+def _mark(image: _Image, query: Query) -> tuple[Marked, float]:
+    """The marked lexes, and the share of the image that the mark itself takes up."""
     (width, height), labels = image.info.size, image.lattice.labels
     across, down = labels.shape[1] / width, labels.shape[0] / height
     if query.point is not None:
         x, y = query.point
         if not (0 <= x < width and 0 <= y < height):
             raise InputError(f"the point {describe(query.point)} lies outside the {width}x{height} image")
-        return object_under(image.lexes, int(labels[int((int(y) + 0.5) * down), int((int(x) + 0.5) * across)]))
+        return object_under(image.lexes, int(labels[int((int(y) + 0.5) * down), int((int(x) + 0.5) * across)])), 1.0
     if query.box is not None:
         x0, y0, x1, y1 = query.box
         if x1 <= 0 or y1 <= 0 or x0 >= width or y0 >= height:
@@ -116,35 +118,30 @@ def _mark(image: _Image, query: Query) -> Marked:
         mask = np.zeros(labels.shape, bool)
         rows = slice(int(max(y0, 0) * down), math.ceil(min(y1, height) * down))
         mask[rows, int(max(x0, 0) * across) : math.ceil(min(x1, width) * across)] = True
-        return object_in_box(image.lexes, _cover(image, mask, "box"))
-    if query.mask is not None:
+    elif query.mask is not None:
         from codemaps.formats.masks import read_mask
 
-        cover = _cover(image, read_mask(query.mask, image.info.size, image.info.orientation), "mask")
+        mask = read_mask(query.mask, image.info.size, image.info.orientation)
     elif query.polygon is not None:
         from codemaps.formats.shapes import polygon_mask
 
-        cover = _cover(image, polygon_mask(query.polygon, image.info.size), "polygon")
+        mask = polygon_mask(query.polygon, image.info.size)
     else:
-        cover = np.ones_like(image.lexes.areas)
-    return Marked(image.lexes, cover, 1 - cover)
-
-
-def _cover(image: _Image, mask: np.ndarray, name: str) -> np.ndarray:
-    """The share of each lex under the mask."""
+        return Marked(image.lexes, np.ones_like(image.lexes.areas), np.zeros_like(image.lexes.areas)), 1.0
     cover = image.lattice.coverage(mask)
-    share = float(cover @ image.lexes.areas)
-    if not share:
+    if not cover.any():
+        name = "mask" if query.polygon is None else "polygon"
         raise InputError(f"the {name} is empty: it covers no pixel of the image; mark the object to search for")
-    least = min(_FEWEST_LEXES / len(cover), _FEWEST_PIXELS**2 / image.lattice.labels.size)
-    if share < least:
-        side, wanted = (
-            max(round(math.sqrt(part * image.info.size[0] * image.info.size[1])), 1) for part in (share, least)
-        )
-        warnings.warn(
-            f"the {name} is about {side} px across, too small for this index, which resolves about {wanted} px in "
-            "this image; mark a larger object, or index with a finer preset or with min_object",
-            SmallQueryWarning,
-            stacklevel=2,
-        )
-    return cover
+    marked = Marked(image.lexes, cover, 1 - cover) if query.box is None else object_in_box(image.lexes, cover)
+    return marked, float(cover @ image.lexes.areas)
+
+
+def _size_note(image: _Image, share: float) -> str:
+    least = min(_FEWEST_LEXES / len(image.lexes.areas), _FEWEST_PIXELS**2 / image.lattice.labels.size)
+    if share >= least:
+        return ""
+    side, wanted = (math.ceil(math.sqrt(part * math.prod(image.info.size))) for part in (share, least))
+    return (
+        f"the mark is about {side} px across, too small for this index, which resolves about {wanted} px in this "
+        "image; mark a larger object, or index with a finer preset or with min_object"
+    )

@@ -2,7 +2,6 @@
 
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -39,11 +38,12 @@ class Finder:
             raise InputError("a search needs at least one positive example; give an image, a Query or a hit")
         self._collection, self._options, self._client = collection, options, client
         wanted, unwanted = ([resolve(collection, example) for example in side] for side in (positives, negatives))
+        self.notes = [item.note for item in wanted + unwanted if item.note]  # for the user to read
         self._own = np.array(sorted({item.id for item in wanted + unwanted if item.id is not None}), np.int64)
         appearance = learn_appearance([item.marked for item in wanted], [item.marked for item in unwanted])
-        ranker = Ranker(collection, options, appearance, appearance.direction)
+        ranker = Ranker(collection, options, appearance, np.zeros_like(appearance.direction))
         self._first = ranker.grow(self._shortlist(appearance.direction, SHORTLIST, None, self._own))
-        self._ranker = replace(ranker, expanded=ranker.expansion(self._first))
+        self._ranker = ranker.corrected(self._first)
 
     def best(self) -> Hits:
         """The best k hits. The shortlist widens while area limits or duplicates leave too few."""
@@ -55,7 +55,7 @@ class Finder:
             if count == SHORTLIST and options.where is None and not options.include_query:
                 ids, matches = self._first.ids, self._first_matches()
             else:
-                ids = self._shortlist(self._ranker.expanded, count, self._allowed, self._left_out)
+                ids = self._shortlist(self._ranker.appearance.direction, count, self._allowed, self._left_out)
                 matches = self._ranked_matches(ids)
             hits = Hits(self._hits(matches))
             if len(hits) == options.k or len(ids) < count or not options.drops_hits:

@@ -1,12 +1,13 @@
 """The search methods of an index."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from codemaps.collection import Collection
 from codemaps.errors import InputError
-from codemaps.search.examples import select
+from codemaps.search.examples import SmallQueryWarning, select
 from codemaps.search.finder import Finder
 from codemaps.search.hits import Hit, Hits
 from codemaps.search.options import Options
@@ -40,14 +41,14 @@ class SearchMethods(ABC):
         distinct and snap.
         """
         positives = as_queries(query, mask=mask, box=box, point=point, polygon=polygon, page=page)
-        return Finder(self.collection, positives, as_queries(negative), Options.of(**options), client).best()
+        return _finder(self.collection, positives, as_queries(negative), Options.of(**options), client).best()
 
     def search_batch(
         self, queries: Iterable[Any], *, negative: Any = (), client: Any = None, **options: Any
     ) -> list[Hits]:
         """`search` for each query, with the same options and on the same state of the index."""
         collection, negatives, checked = self.collection, as_queries(negative), Options.of(**options)
-        return [Finder(collection, positives, negatives, checked, client).best() for positives in as_batch(queries)]
+        return [_finder(collection, positives, negatives, checked, client).best() for positives in as_batch(queries)]
 
     def iter_search(
         self,
@@ -65,7 +66,7 @@ class SearchMethods(ABC):
         """Yield every hit that reaches `min_score`, as the collection is scanned and so in no order of score."""
         positives = as_queries(query, mask=mask, box=box, point=point, polygon=polygon, page=page)
         checked = Options.of(**{"k": None} | options)
-        return Finder(self.collection, positives, as_queries(negative), checked, client).stream()
+        return _finder(self.collection, positives, as_queries(negative), checked, client).stream()
 
     def select(self, query: Any, **marks: Any) -> Hit:
         """What a mask, box, point or polygon stands for in its own image, as a hit that can be searched with."""
@@ -73,3 +74,10 @@ class SearchMethods(ABC):
             case [Query() as one]:
                 return select(self.collection, one)
         raise InputError("select() takes one image with its mark, or one Query")
+
+
+def _finder(*arguments: Any) -> Finder:
+    finder = Finder(*arguments)
+    for note in finder.notes:
+        warnings.warn(note, SmallQueryWarning, stacklevel=3)
+    return finder

@@ -1,18 +1,18 @@
 """Scoring and outlining a batch of stored images. This is the work that Dask tasks do."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from codemaps.collection import Collection
-from codemaps.core.appearance import Appearance, Lexes, unit
+from codemaps.core.appearance import Appearance, Lexes
 from codemaps.core.completion import complete, split_regions
-from codemaps.core.growing import Grown, grow, score_pooled
+from codemaps.core.expansion import corrected_scores, correction
+from codemaps.core.growing import Grown, grow
 from codemaps.core.packed import PackedCodemaps
+from codemaps.search.backdrop import backdrop
 from codemaps.search.options import Options
-
-_EXPANSION_POWER = 3  # a match's weight is its score to this power, so poor matches change little
 
 
 class Match(NamedTuple):
@@ -38,21 +38,21 @@ class Ranker:
     collection: Collection
     options: Options
     appearance: Appearance
-    expanded: np.ndarray  # the query's direction, moved towards its best matches
+    correction: np.ndarray  # see core.expansion
 
     def grow(self, ids: np.ndarray) -> Batch:
         packed = self.collection.snapshot.read(ids)
         return Batch(ids, packed, grow(packed, self.appearance.direction, self.collection.encoder.size_prior))
 
-    def expansion(self, batch: Batch) -> np.ndarray:
-        """Query expansion: the unit sum of the query and the best regions of `batch`."""
-        best = ranked(batch.ids, batch.grown.scores)[: self.options.expand]
-        weights = np.maximum(batch.grown.scores[best], 0) ** _EXPANSION_POWER
-        return unit(self.appearance.direction + weights @ batch.grown.pooled[best])
+    def corrected(self, batch: Batch) -> "Ranker":
+        """This ranker with its query expanded by the best regions of `batch`."""
+        if not (self.options.expand and len(batch.ids)):
+            return self
+        best = batch.grown.pooled[ranked(batch.ids, batch.grown.scores)[: self.options.expand]]
+        return replace(self, correction=correction(self.appearance.direction, best, backdrop(self.collection)))
 
     def scores(self, batch: Batch) -> np.ndarray:
-        """The better of two cosines, so that expansion never pushes a copy of the query down."""
-        return np.maximum(batch.grown.scores, score_pooled(batch.grown.pooled, self.expanded))
+        return corrected_scores(batch.grown.scores, batch.grown.pooled, self.correction)
 
     def matches(self, batch: Batch, rows: np.ndarray) -> list[Match]:
         """Outline the given images of `batch`. One with no segment inside the limits is left out."""
@@ -63,7 +63,9 @@ class Ranker:
             shapes = [(score, np.flatnonzero(grown))]
             if options.complete:
                 lexes = Lexes.of(packed.encodings(row), areas, packed.edges_of(row))
-                shapes = split_regions(lexes, complete(lexes, grown, self.appearance), grown, score, self.expanded)
+                shapes = split_regions(
+                    lexes, complete(lexes, grown, self.appearance), grown, score, self.appearance.direction
+                )
             if options.limits_area:
                 shapes = [shape for shape in shapes if options.allows_area(float(areas[shape[1]].sum()))]
             if shapes and shapes[0][0] >= options.lowest_score:
