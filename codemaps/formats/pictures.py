@@ -1,5 +1,6 @@
 """Findings as pictures: outlined thumbnails, cut-outs and contact sheets."""
 
+import io
 import math
 from collections.abc import Iterable
 from itertools import islice
@@ -66,6 +67,11 @@ def contact_sheet(findings: Iterable[Finding], query: Finding | None = None) -> 
     for number, card in enumerate(cards):
         sheet.paste(card, (_GAP + number % columns * step_x, _GAP + number // columns * step_y))
     return sheet
+
+
+def image_bytes(image: Image.Image, format: str, **options: int) -> bytes:
+    image.save(out := io.BytesIO(), format, **options)
+    return out.getvalue()
 
 
 def caption(finding: Finding) -> str:

@@ -1,13 +1,12 @@
 """Findings as HTML that needs no other file: a gallery for notebooks, and a whole report."""
 
 import base64
-import io
 from collections.abc import Iterable, Iterator
 from html import escape
 
 from codemaps.errors import CodemapsError
 from codemaps.formats.findings import Finding
-from codemaps.formats.pictures import Palette, caption, thumbnail
+from codemaps.formats.pictures import Palette, caption, image_bytes, thumbnail
 
 _STYLE = """<style>
 .codemaps{display:grid;grid-template-columns:repeat(auto-fill,minmax(240px,1fr));gap:14px;font:13px/1.5 system-ui}
@@ -45,8 +44,8 @@ def _gallery(findings: Iterable[Finding]) -> Iterator[str]:
 def _figure(finding: Finding, palette: Palette) -> str:
     name = escape(caption(finding))
     try:
-        thumbnail(finding, palette=palette).save(jpeg := io.BytesIO(), "JPEG", quality=85, subsampling=0)
-        picture = f'<img alt="{name}" src="data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}">'
+        jpeg = image_bytes(thumbnail(finding, palette=palette), "JPEG", quality=85, subsampling=0)
+        picture = f'<img alt="{name}" src="data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}">'
     except (CodemapsError, OSError) as error:
         picture = f"<p>{escape(str(error))}</p>"
     labels = dict.fromkeys(instance.label for instance in finding.instances)

@@ -37,23 +37,28 @@ class Scenes:
     labels: Path  # a label map for each
     query: Path  # the first scene, which always shows a cup
     mask: Path  # that cup
+    manifest: Path  # the photos, with each one's ground and count of objects
 
 
 def write_scenes(folder: str | os.PathLike, count: int = 36, seed: int = 0) -> Scenes:
-    """Write photos/, labels/, classes.csv, cup.png and CREDITS.txt into `folder`."""
+    """Write photos/, labels/, photos.csv, classes.csv, cup.png and CREDITS.txt into `folder`."""
     root = Path(folder)
-    scenes = Scenes(root / "photos", root / "labels", root / "photos" / "scene_00.jpg", root / "cup.png")
+    scenes = Scenes(*(root / name for name in ("photos", "labels", "photos/scene_00.jpg", "cup.png", "photos.csv")))
     scenes.photos.mkdir(parents=True, exist_ok=True)
     scenes.labels.mkdir(exist_ok=True)
     things, grounds, random = _things(), _grounds(), np.random.default_rng(seed)
+    listing = "path,ground,objects\n"
     for number in range(count):
+        ground = list(grounds)[number % len(grounds)]
         lead = number % len(CLASSES) + 1
         others = random.permutation([id for id in CLASSES if id != lead])[: random.integers(1, 4)]
-        photo, labels = _compose(grounds[number % len(grounds)], things, [lead, *others.tolist()], random)
+        photo, labels = _compose(grounds[ground], things, [lead, *others.tolist()], random)
         photo.save(scenes.photos / f"scene_{number:02}.jpg", quality=90)
         label_map_image(labels).save(scenes.labels / f"scene_{number:02}.png")
+        listing += f"photos/scene_{number:02}.jpg,{ground},{len(np.unique(labels)) - 1}\n"
         if number == 0:
             Image.fromarray(labels == lead).save(scenes.mask)
+    scenes.manifest.write_text(listing, "utf-8")
     rows = "".join(f"{id},{name}\n" for id, name in CLASSES.items())
     (root / "classes.csv").write_text("id,name\n" + rows, "utf-8")
     (root / "CREDITS.txt").write_text(CREDITS, "utf-8")
@@ -95,7 +100,7 @@ def _things() -> dict[int, Image.Image]:
     }
 
 
-def _grounds() -> list[Image.Image]:
+def _grounds() -> dict[str, Image.Image]:
     def tinted(name: str, dark: str, light: str) -> Image.Image:
         return ImageOps.colorize(_shipped("skimage", name).convert("L"), dark, light)
 
@@ -105,14 +110,14 @@ def _grounds() -> list[Image.Image]:
     for row in range(4):
         planks.paste(ImageOps.mirror(plank) if row % 2 else plank, (0, 160 * row))
     leaves = _shipped("sklearn", "flower.jpg").crop((455, 0, 640, 370)).filter(ImageFilter.GaussianBlur(1.5))
-    grounds = [
-        planks,
-        tinted("grass.png", "#0f2a0c", "#a9d66b"),
-        tinted("gravel.png", "#3b4148", "#e6e9ec"),
-        leaves,
-        tinted("brick.png", "#12284a", "#d3e6f5"),
-    ]
-    return [ground.resize((800, 800), _SMOOTH) for ground in grounds]
+    grounds = {
+        "wood": planks,
+        "grass": tinted("grass.png", "#0f2a0c", "#a9d66b"),
+        "gravel": tinted("gravel.png", "#3b4148", "#e6e9ec"),
+        "leaves": leaves,
+        "brick": tinted("brick.png", "#12284a", "#d3e6f5"),
+    }
+    return {name: ground.resize((800, 800), _SMOOTH) for name, ground in grounds.items()}
 
 
 def _compose(

@@ -1,1 +1,1 @@
-"""The HTTP API, its client and the page."""
+"""A store over HTTP: the API, the page, and the client that `codemaps.connect` gives."""

@@ -1,0 +1,82 @@
+"""What server and client share: hits and errors as they cross the wire."""
+
+import base64
+import ipaddress
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from codemaps.errors import CodemapsError, ImageError, InputError, NotFoundError, StoreError
+from codemaps.formats.findings import Finding
+from codemaps.search.hits import Hit
+
+
+class NotIndexedError(NotFoundError):
+    """The server holds no such image, or not as the client has it. Uploading it would help."""
+
+
+class TooLargeError(InputError):
+    """A request is past one of the server's limits on size."""
+
+
+class ServerError(CodemapsError):
+    """A server cannot be reached, or does not let this client in."""
+
+
+STATUSES: dict[type[CodemapsError], int] = {
+    NotIndexedError: 404,
+    NotFoundError: 404,
+    TooLargeError: 413,
+    ImageError: 422,
+    InputError: 422,
+    StoreError: 503,
+    CodemapsError: 422,
+}
+_BY_NAME = {kind.__name__: kind for kind in STATUSES}
+
+
+def error_to_json(error: CodemapsError) -> tuple[int, dict[str, str]]:
+    kind = next(kind for kind in STATUSES if isinstance(error, kind))
+    return STATUSES[kind], {"error": kind.__name__, "detail": str(error)}
+
+
+def error_from_json(item: Mapping[str, str]) -> CodemapsError:
+    return _BY_NAME.get(item["error"], ServerError)(item["detail"])
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def has_lexes(hit: Hit) -> bool:
+    return bool(hit.lattice) and all(isinstance(shape, np.ndarray) for _, shape in hit.shapes)
+
+
+def hit_to_json(hit: Hit, compact: bool) -> dict[str, Any]:
+    """The compact form leaves masks as lex ids on the stored lattice, for the receiver to draw if it needs them."""
+    if not (compact and has_lexes(hit)):
+        return hit.finding().to_json()
+    return {
+        "id": int(hit.id),
+        "path": hit.path,
+        "page": hit.page,
+        "size": hit.size,
+        "score": hit.score,
+        "label": hit.label,
+        "metadata": hit.metadata,
+        "regions": [(float(score), np.asarray(lexes).tolist()) for score, lexes in hit.shapes],
+        "lattice": base64.b64encode(hit.lattice).decode(),
+    }
+
+
+def hit_from_json(item: Mapping[str, Any], pixels: Callable[[int | None], np.ndarray]) -> Hit:
+    if "lattice" not in item:
+        return Hit.from_finding(Finding.from_json(item, pixels))
+    width, height = item["size"]
+    plain = {name: item[name] for name in ("id", "path", "page", "score", "label", "metadata")}
+    shapes = [(score, np.array(lexes, np.intp)) for score, lexes in item["regions"]]
+    return Hit(size=(width, height), shapes=shapes, lattice=base64.b64decode(item["lattice"]), pixels=pixels, **plain)
