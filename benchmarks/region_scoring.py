@@ -104,7 +104,7 @@ def run(data: Path, work: Path) -> list[Comparison]:
     panels = [("regions", REGIONS, by_regions), ("lexes", LEXES, by_lexes), ("classes", CLASSES, by_classes)]
     plot(panels, work / "region_scoring.png")
     method = (
-        "Regions of 20% of a 448 px VOC photo on average, 20 classes, full Fisher vectors of SIFT and colour, one core. "
+        "Regions of 20% of a VOC photo on average, 20 classes, full Fisher vectors of SIFT and colour, one core. "
         "Both sides describe the patches once, and ours also pays for its lattice."
     )
     work_name = "Scoring 1,000 regions of an image, from its pixels"

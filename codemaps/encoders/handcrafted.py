@@ -27,7 +27,7 @@ from codemaps.formats.images import ImageLike, read_image
 
 _FIT_IMAGES = 96
 _FIT_LEXES = 6000
-_CUTOFF = 0.02  # posteriors below this share of a patch's largest are dropped
+_CUTOFF = 0.05  # posteriors below this share of a patch's largest are dropped
 _MAX_VALUES = 2**28  # in one image's encodings, and in a PCA matrix or its sample
 _VECTOR_DIMS = 8192
 
@@ -49,7 +49,7 @@ class HandcraftedEncoder(Encoder):
         "fine": {"side": 640, "lexes": 400, "sift_dims": 48, "dims": 768},
     }
 
-    lexes: int = 170
+    lexes: int = 165
     bits: int = 2
     store_gram: bool = True
     descriptors: Sequence[str] = ("sift", "colour")  # the channels; also "rgb-sift" and "opponent-sift"

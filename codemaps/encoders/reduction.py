@@ -6,8 +6,6 @@ import numpy as np
 
 from codemaps.core.kernel import kernel
 
-_WHITENING = 0.2  # axes are divided by their variance to this power; 0.5 would be full whitening
-_FAINTEST = 0.005  # an axis counts as having at least this share of the first one's variance
 _SPARE_AXES = 32
 _DENSE_BLOCK = 8  # narrower blocks are not worth skipping
 
@@ -30,10 +28,8 @@ class Reduction(NamedTuple):
             # Where the sample spans too few directions, the random start fills in the rest.
             axes = _orthonormal(pulled + 1e-4 * (np.abs(pulled).mean() / np.abs(axes).mean() + 1e-9) * axes)
         reduced = rows @ axes
-        variances, turn = np.linalg.eigh(reduced.T @ reduced)
-        variances, turn = variances[::-1][:dims], turn[:, ::-1][:, :dims]
-        gains = np.maximum(variances / max(variances[0], 1e-30), _FAINTEST) ** -_WHITENING
-        matrix = axes @ (turn * gains @ _orthonormal(random.standard_normal((dims, dims), np.float32)))
+        principal = np.linalg.eigh(reduced.T @ reduced)[1][:, -dims:]
+        matrix = axes @ (principal @ _orthonormal(random.standard_normal((dims, dims), np.float32)))
         return cls(matrix.reshape(*sample.shape[1:], dims), mean @ matrix)
 
     def apply(self, lexes: np.ndarray) -> np.ndarray:
