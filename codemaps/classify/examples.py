@@ -1,21 +1,23 @@
 """Labels joined to indexed images: what training and evaluation start from."""
 
-import os
-import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from codemaps.classify.model import BACKGROUND, MAX_CLASSES, UNKNOWN
+from codemaps.classify.model import BACKGROUND, UNKNOWN
+from codemaps.classify.running import batches, run
 from codemaps.core.lattice import resize_nearest
-from codemaps.errors import InputError
+from codemaps.core.packed import PackedCodemaps
 
 if TYPE_CHECKING:
     from codemaps.collection import Collection
     from codemaps.formats.labels import ImageLabels
+
+T = TypeVar("T")
+_PER_TASK = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +54,28 @@ class Examples:
         columns[list(self.classes)] = np.arange(len(self.classes))
         return columns[label_map]  # unlabelled pixels, at -1, take the spare last entry
 
+    @property
+    def dims(self) -> int:
+        return self.collection.snapshot.read(self.ids[:1]).dims
+
+    def packed(self) -> Iterator[PackedCodemaps]:
+        return map(self.collection.snapshot.read, batches(self.collection, self.ids, len(self.classes)))
+
+    def map(
+        self,
+        function: Callable[["Examples", int], T],
+        title: str,
+        client: Any,
+        workers: int | None,
+        seconds_each: float = 0.005,
+    ) -> list[T]:
+        """`function(examples, number)` for each example, in order; on Dask if there are many."""
+        spans = (slice(start, start + _PER_TASK) for start in range(0, len(self), _PER_TASK))
+        items = [(self.ids[span], self.labels[span], span.start) for span in spans]
+        task = partial(_map_some, function, self.classes, self.background, self.has_regions)
+        done = run(task, items, self.collection, title, len(self) * seconds_each, client, workers)
+        return [value for _, values in sorted(done, key=lambda pair: pair[0][2]) for value in values]
+
     def subset(self, numbers: Iterable[int]) -> "Examples":
         chosen = list(numbers)
         return replace(self, ids=self.ids[chosen], labels=[self.labels[number] for number in chosen])
@@ -65,8 +89,13 @@ class Examples:
         return {"classes": self.classes, "background": self.background}
 
 
-def gather(
-    collection: "Collection", source: Any, images: Iterable[Any] | str | os.PathLike | None, format: str | None
-) -> Examples:
-    """The labelled ones among `images`, or among all that are indexed. Says what it leaves out."""
-    raise NotImplementedError
+def _map_some(
+    function: Callable[[Examples, int], T],
+    classes: dict[int, str],
+    background: int,
+    has_regions: bool,
+    collection: "Collection",
+    item: tuple[np.ndarray, list["ImageLabels"], int],
+) -> list[T]:
+    examples = Examples(collection, item[0], item[1], classes, background, has_regions)
+    return [function(examples, number) for number in range(len(examples))]

@@ -5,7 +5,7 @@ import json
 import os
 import zipfile
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from importlib import import_module
 from pathlib import Path
@@ -13,8 +13,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from codemaps.classify.running import batches
 from codemaps.core.lattice import Lattice
 from codemaps.errors import CodemapsError, ExistsError, InputError, NotFoundError
+from codemaps.storage.lattice_codec import decode_lattice
 
 if TYPE_CHECKING:
     from codemaps.collection import Collection
@@ -27,6 +29,7 @@ _MAX_BYTES = 2**31
 _VERSION = 1
 _KINDS = {
     "linear": "linear.LinearModel",
+    "pyramid": "pyramid.PyramidModel",
     "lexes": "lexes.LexSegmenter",
     "regions": "regions.RegionSegmenter",
     "patches": "patches.segmenter.PatchSegmenter",
@@ -62,6 +65,7 @@ class Model(ABC):
 
     kind: ClassVar[str]
     reads_pixels: ClassVar[bool] = False
+    seconds_per_class: ClassVar[float] = 3e-5
 
     classes: dict[int, str]  # id in the labels -> name, in the order of the columns
     background: int = 0  # the id of pixels of no class
@@ -77,6 +81,29 @@ class Model(ABC):
 
     def predict(self, collection: "Collection", ids: np.ndarray) -> Predictions:
         return self.apply(collection, ids, self.allowed(collection, ids))
+
+    def predict_all(self, collection: "Collection", ids: np.ndarray) -> Iterator[tuple[np.ndarray, Predictions]]:
+        """In batches of bounded memory."""
+        return ((some, self.predict(collection, some)) for some in batches(collection, ids, len(self.classes)))
+
+    def class_scores(self, collection: "Collection", ids: np.ndarray, column: int) -> np.ndarray:
+        """(m,) image scores of one class."""
+        return np.concatenate([found.scores[:, column] for _, found in self.predict_all(collection, ids)])
+
+    def probability_maps(self, collection: "Collection", image_id: int) -> np.ndarray:
+        """(classes, height, width) float32 from 0 to 1, at any size, whatever the prior says."""
+        raise InputError(f"a {self.kind} model has no probability maps; train with task='segment'")
+
+    @property
+    def segments(self) -> bool:
+        """Whether its label maps are meant to be exact, and not a classifier's hint of where it looked."""
+        return True
+
+    @property
+    def seconds_each(self) -> float:
+        """Roughly what an image costs, by which work is cut into tasks."""
+        own = 0.1 if self.reads_pixels else self.seconds_per_class * (len(self.classes) + 20)
+        return own + (self.prior.seconds_each if self.prior else 0)
 
     def allowed(self, collection: "Collection", ids: np.ndarray) -> np.ndarray | None:
         """(m, classes): what the prior lets through. It has no say on classes that it does not know."""
@@ -139,6 +166,11 @@ class Model(ABC):
         return f"<{type(self).__name__} of {len(self.classes)} classes: {shown}>"
 
 
+def paint_lexes(collection: "Collection", image_id: int, values: np.ndarray) -> np.ndarray:
+    """(classes, height, width) from (lexes, classes), on the stored lattice."""
+    return values.T[:, decode_lattice(collection.snapshot.lattice_bytes(image_id)).labels]
+
+
 def load_model(source: str | os.PathLike | bytes) -> Model:
     """Read what `Model.save` wrote. Nothing in the file is executed."""
     name = "the stored model" if isinstance(source, bytes) else os.fspath(source)
@@ -152,7 +184,16 @@ def load_model(source: str | os.PathLike | bytes) -> Model:
             return _restore({"model": header["model"]["model"]}, archive)
     except FileNotFoundError:
         raise NotFoundError(f"there is no model at {name}; make one with `codemaps train`") from None
-    except (zipfile.BadZipFile, OSError, EOFError, KeyError, TypeError, ValueError, RecursionError, MemoryError) as error:
+    except (
+        zipfile.BadZipFile,
+        OSError,
+        EOFError,
+        KeyError,
+        TypeError,
+        ValueError,
+        RecursionError,
+        MemoryError,
+    ) as error:
         raise InputError(f"{name} is not a sound Codemaps model ({error}); train it again") from error
 
 

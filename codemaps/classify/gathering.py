@@ -1,0 +1,160 @@
+"""Finding the indexed images that labels, hits and lists of names speak of."""
+
+import os
+import re
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from codemaps.classify.examples import Examples
+from codemaps.classify.model import MAX_CLASSES
+from codemaps.errors import InputError, NotFoundError
+from codemaps.formats.images import Size
+from codemaps.formats.labels import ImageLabels, Labels, read_labels
+from codemaps.formats.labels.matching import match_names
+from codemaps.formats.locations import canonical, is_under
+from codemaps.formats.rle import Rle, decode_rle
+from codemaps.formats.tables import MANIFEST_SUFFIXES, read_manifest
+from codemaps.search.hits import Hit, Hits, Segment
+
+if TYPE_CHECKING:
+    from codemaps.collection import Collection
+
+Images = Iterable[str | os.PathLike] | str | os.PathLike
+_PRESUMED_NEGATIVES = 40
+_VOC_FLAG = re.compile(r"\s+(-1|0|1)$")  # ends the lines of PASCAL VOC's lists for one class
+
+
+class LabelWarning(UserWarning):
+    """Some labels or images were left out, or are too few to learn much from."""
+
+
+def gather(collection: "Collection", source: Any, images: Images | None, format: str | None) -> Examples:
+    """The labelled ones among `images`, or among all that are indexed."""
+    if not isinstance(source, Labels | Mapping | str | os.PathLike):
+        raise InputError(f"labels are a file, a folder, a dict or hits, not {type(source).__name__}")
+    labels = source if isinstance(source, Labels) else read_labels(source, format)
+    indexed = _first_pages(collection)
+    matched = labels.match(indexed)
+    if not matched:
+        raise InputError(f"no label, such as {labels.images[0].name}, names an indexed image; add the images first")
+    if images is None:
+        found = set(map(id, matched.values()))
+        _warn([image.name for image in labels.images if id(image) not in found], "labelled images are not indexed")
+    else:
+        chosen = _chosen_paths(images, indexed)
+        matched = {path: matched[path] for path in chosen if path in matched}
+        if not matched:
+            raise InputError("none of the chosen images has a label; choose others, or leave the choice out")
+        _warn([path for path in chosen if path not in matched], "chosen images have no label")
+    ids = np.array([indexed[path] for path in matched])
+    classes = dict(sorted(labels.classes.items()))
+    if len(set(classes.values())) < len(classes):
+        names = list(classes.values())
+        classes = {key: name if names.count(name) == 1 else f"{name} ({key})" for key, name in classes.items()}
+    examples = Examples(collection, ids, list(matched.values()), classes, labels.background, labels.has_regions)
+    return examples.subset(ids.argsort())
+
+
+def teachable(examples: Examples) -> Examples:
+    """Without the classes that no example shows."""
+    counts = dict(zip(examples.classes, (examples.tags > 0).sum(axis=0), strict=True))
+    classes = {class_id: name for class_id, name in examples.classes.items() if counts[class_id]}
+    if not 0 < len(classes) <= MAX_CLASSES:
+        raise InputError(f"the labelled images show {len(classes):,} classes; a model takes 1 to {MAX_CLASSES:,}")
+    _warn([name for key, name in examples.classes.items() if not counts[key]], "classes have no example")
+    if lone := [name for class_id, name in classes.items() if counts[class_id] == 1]:
+        warnings.warn(f"these classes have one example, and may be found poorly: {_some(lone)}", LabelWarning, 4)
+    return examples if len(classes) == len(counts) else replace(examples, classes=classes)
+
+
+def chosen_ids(collection: "Collection", images: Images) -> np.ndarray:
+    indexed = _first_pages(collection)
+    chosen = set(_chosen_paths(images, indexed))
+    return np.array([info.id for info in collection.snapshot.iter_infos() if info.path in chosen], np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class _Judged(ImageLabels):
+    """An image whose accepted masks are its objects; all the rest of it is background."""
+
+    masks: list[tuple[int, Rle]] = field(default_factory=list)
+
+    @property
+    def tags(self) -> frozenset[int]:
+        return frozenset(class_id for class_id, _ in self.masks)
+
+    def label_map(self, size: Size, orientation: int = 1) -> np.ndarray:
+        labels = np.zeros(size[::-1], np.int32)
+        for class_id, rle in self.masks:
+            labels[decode_rle(rle, size)] = class_id
+        return labels
+
+
+def as_hits(value: Any) -> list[Hit | Segment] | None:
+    """None for anything that is not a hit, a segment or a sequence of those."""
+    items = list(value) if isinstance(value, Hits | list | tuple) else [value]
+    return items if all(isinstance(item, Hit | Segment) for item in items) else None
+
+
+def gather_hits(collection: "Collection", accepted: Mapping[str, Any], rejected: Any) -> Examples:
+    """Each name's accepted hits against the rejected ones, or for want of those against a few images at random."""
+    judged: dict[int, _Judged] = {}
+    for class_id, given in enumerate([rejected or [], *accepted.values()]):
+        hits = as_hits(given)
+        if hits is None or (class_id and not hits):
+            raise InputError("give one or more hits or segments for each class, and only hits or segments as negative=")
+        for item in hits:
+            hit = item if isinstance(item, Hit) else item.hit
+            labels = judged.setdefault(collection.id_of(hit.path, hit.page), _Judged(hit.path))
+            if class_id:
+                labels.masks.append((class_id, item.rle))
+    if len(accepted) == 1 and all(labels.masks for labels in judged.values()):
+        others = np.setdiff1d(collection.snapshot.ids(), list(judged))
+        judged |= {int(n): _Judged("") for n in np.random.default_rng(0).permutation(others)[:_PRESUMED_NEGATIVES]}
+    ids, classes = sorted(judged), {class_id: str(name) for class_id, name in enumerate(accepted, 1)}
+    return Examples(collection, np.array(ids), [judged[image_id] for image_id in ids], classes, 0, True)
+
+
+def _first_pages(collection: "Collection") -> dict[str, int]:
+    ids: dict[str, int] = {}
+    for info in collection.snapshot.iter_infos():
+        ids.setdefault(info.path, info.id)
+    return ids
+
+
+def _chosen_paths(images: Images, indexed: Mapping[str, int]) -> list[str]:
+    """From paths, folders, bare names such as `cow` or `cow.jpg`, or a text file or table that lists those."""
+    names = [os.fspath(name) for name in ([images] if isinstance(images, str | os.PathLike) else images)]
+    if len(names) == 1 and (suffix := Path(names[0]).suffix.lower()) in MANIFEST_SUFFIXES:
+        listing = Path(names[0])
+        listed = [_VOC_FLAG.sub("", name) for name, _ in read_manifest(listing, suffix)]
+        names = [str(listing.parent / n) if "://" not in n and (listing.parent / n).is_file() else n for n in listed]
+    paths, loose = [], []
+    for name in dict.fromkeys(names):
+        path = canonical(name)
+        if path in indexed:
+            paths.append(path)
+        elif Path(name).is_dir() or name.endswith("/"):
+            paths += [candidate for candidate in indexed if is_under(candidate, path.rstrip("/"))]
+        elif Path(name).is_absolute() or "://" in name:
+            raise NotFoundError(f"{path} is not in the index; add it first")
+        else:
+            loose.append(name)
+    matched = match_names([(name, "", "") for name in loose], indexed) if loose else {}
+    if missing := sorted(set(range(len(loose))) - set(matched.values())):
+        raise NotFoundError(f"{_some([loose[number] for number in missing])} not in the index; add the images first")
+    return list(dict.fromkeys([*paths, *matched]))
+
+
+def _warn(names: Sequence[str], problem: str) -> None:
+    if names:
+        warnings.warn(f"left out {len(names):,} because these {problem}: {_some(names)}", LabelWarning, 5)
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:4]) + (f" and {len(names) - 4:,} more" if len(names) > 4 else "")

@@ -1,0 +1,101 @@
+"""Linear image classifiers. An image's score for a class is
+
+bias + pooled_gain * (score of the whole image) + peak_gain * (score of its best lex) + vector_weights . vector
+
+where both scores are l2-normalised, and come from the same lex scores w.h_i.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from codemaps.classify.model import MAX_CLASSES, Model, Predictions
+from codemaps.classify.scoring import best_columns, peak_scores, score_lexes
+from codemaps.core.packed import PackedCodemaps
+from codemaps.errors import InputError
+
+if TYPE_CHECKING:
+    from codemaps.collection import Collection
+
+_BY_CLASS = ("weights", "bias", "pooled_gain", "peak_gain", "image_bias", "vector_weights")
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class LinearModel(Model):
+    """`weights` and `bias` fit `Codemap.score`. By default an image scores exactly as its whole-image region does."""
+
+    kind = "linear"
+    seconds_per_class = 4e-6
+
+    weights: np.ndarray  # (classes, D)
+    bias: np.ndarray  # (classes,)
+    # (classes,) each; set by training. Then `bias` puts a lex that is typical of no class at 0.
+    pooled_gain: np.ndarray | None = None
+    peak_gain: np.ndarray | None = None
+    image_bias: np.ndarray | None = None
+    vector_weights: np.ndarray | None = None  # (classes, d)
+    labels_every_lex: bool = False  # with its best class; otherwise only those that stand out for a class present
+
+    @classmethod
+    def from_weights(
+        cls,
+        weights: ArrayLike,
+        bias: ArrayLike = 0,
+        classes: Sequence[str] | Mapping[int, str] | None = None,
+        **fields: Any,
+    ) -> "LinearModel":
+        """From (classes, D) weights of your own, in the space of `index.codemap(path).encodings`."""
+        try:
+            matrix = np.array(weights, np.float32, ndmin=2)
+            offsets = np.array(np.broadcast_to(np.asarray(bias, np.float32), len(matrix)))
+        except (TypeError, ValueError):
+            raise InputError("give weights as a (classes, D) array, and one bias or one for each class") from None
+        if matrix.ndim != 2 or not 0 < len(matrix) <= MAX_CLASSES or not np.isfinite(np.c_[matrix, offsets]).all():
+            raise InputError(f"weights of shape {matrix.shape} are not 1 to {MAX_CLASSES:,} rows of finite numbers")
+        if classes is None:
+            classes = [str(number + 1) for number in range(len(matrix))]
+        pairs = classes.items() if isinstance(classes, Mapping) else enumerate(np.atleast_1d(classes), 1)
+        named = {int(class_id): str(name) for class_id, name in pairs}
+        if not len(set(named.values())) == len(named) == len(matrix) or min(named) < 0:
+            raise InputError(f"the weights have {len(matrix)} rows; give as many distinct class names, with ids from 0")
+        return cls(
+            weights=matrix, bias=offsets, classes=named, background=max(named) + 1 if 0 in named else 0, **fields
+        )
+
+    def apply(self, collection: "Collection", ids: np.ndarray, allowed: np.ndarray | None) -> Predictions:
+        packed = collection.snapshot.read(ids)
+        check_dims(self.weights, packed)
+        lex_scores, norms, pooled = score_lexes(packed, self.weights)
+        scores, peaks = pooled @ self.weights.T, peak_scores(lex_scores, norms, packed.starts)
+        if self.image_bias is None:
+            scores += self.bias
+        else:
+            scores = scores * self.pooled_gain + peaks * self.peak_gain + self.image_bias
+        if self.vector_weights is not None:
+            scores += collection.snapshot.vectors(ids) @ self.vector_weights.T
+        if self.labels_every_lex:
+            floors = np.full_like(scores, -np.inf)
+        else:
+            floors = np.where(scores > 0, (peaks + self.bias) / 2, np.float32(np.inf))
+        if allowed is not None:
+            floors[~allowed] = np.inf
+        labels = best_columns(lex_scores, norms, packed.starts, self.bias, floors)
+        return Predictions(scores, packed.starts, labels, lex_scores)
+
+    def class_scores(self, collection: "Collection", ids: np.ndarray, column: int) -> np.ndarray:
+        rows: dict[str, Any] = {
+            name: value[column : column + 1] for name in _BY_CLASS if (value := getattr(self, name)) is not None
+        }
+        return Model.class_scores(replace(self, classes={1: ""}, prior=None, **rows), collection, ids, 0)
+
+    @property
+    def segments(self) -> bool:
+        return self.labels_every_lex
+
+
+def check_dims(weights: np.ndarray, packed: PackedCodemaps) -> None:
+    if weights.shape[-1] != packed.dims:
+        raise InputError(f"the weights have shape {weights.shape} and this index needs (classes, {packed.dims})")
