@@ -15,6 +15,7 @@ from codemaps.errors import (
 )
 
 if TYPE_CHECKING:
+    from codemaps.classify.gathering import LabelWarning as LabelWarning
     from codemaps.classify.linear import LinearModel as LinearModel
     from codemaps.classify.model import Model as Model
     from codemaps.classify.model import load_model as load_model
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from codemaps.encoders.handcrafted import FisherEncoder as FisherEncoder
     from codemaps.encoders.handcrafted import VladEncoder as VladEncoder
     from codemaps.encoders.tokens import TokenEncoder as TokenEncoder
+    from codemaps.encoders.tokens import Tokens as Tokens
     from codemaps.formats.labels import read_labels as read_labels
     from codemaps.formats.masks import read_mask as read_mask
     from codemaps.index import Index as Index
@@ -46,6 +48,7 @@ __version__ = "0.1.0"
 
 # Names are imported on first use, so that the command line starts without NumPy.
 _MODULES = {
+    "classify.gathering": ["LabelWarning"],
     "classify.linear": ["LinearModel"],
     "classify.model": ["Model", "load_model"],
     "classify.sweep": ["Sweep"],
@@ -56,7 +59,7 @@ _MODULES = {
     "encoders.base": ["Encoded", "Encoder"],
     "encoders.dinov2": ["Dinov2Encoder"],
     "encoders.handcrafted": ["BowEncoder", "FisherEncoder", "VladEncoder"],
-    "encoders.tokens": ["TokenEncoder"],
+    "encoders.tokens": ["TokenEncoder", "Tokens"],
     "formats.labels": ["read_labels"],
     "formats.masks": ["read_mask"],
     "index": ["Index", "create", "open"],

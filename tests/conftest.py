@@ -1,3 +1,4 @@
+import logging
 import os
 
 # Set before NumPy loads: tests run side by side, as Dask's workers do.
@@ -33,6 +34,7 @@ def client():
     from distributed import Client
 
     options = {"n_workers": 1, "threads_per_worker": 1, "memory_limit": 0, "host": "127.0.0.1", "protocol": "tcp://"}
+    options["silence_logs"] = logging.CRITICAL
     with Client(processes=False, dashboard_address="127.0.0.1:0", set_as_default=False, **options) as running:
         yield running
 

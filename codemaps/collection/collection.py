@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -22,6 +23,7 @@ from codemaps.formats.locations import canonical, container, read_bytes, stamp
 from codemaps.remote import Options
 from codemaps.storage import ImageInfo, Snapshot, Store
 from codemaps.storage.lattice_codec import decode_lattice
+from codemaps.storage.manifest import Encoding
 from codemaps.storage.records import parse_codemaps, parse_vectors
 
 PathLike = str | os.PathLike[str]
@@ -49,7 +51,9 @@ class Access:
         """Refuses any choice that differs from what the store was created with."""
         recipe = store.view().manifest.encoding.settings
         stored = recipe["settings"] | {name: value for name, value in recipe.items() if name != "settings"}
-        custom = encoder if isinstance(encoder, Encoder) else None
+        custom = copy(encoder) if isinstance(encoder, Encoder) else None
+        if custom:
+            custom.vocabulary = {}  # workers read it from the store
         asked: dict[str, Any] = {"compress": compress}
         if isinstance(encoder, str):
             asked["encoder"], _, model = encoder.partition(":")
@@ -67,9 +71,13 @@ class Access:
                     "leave that choice out, or make a new store"
                 )
         runtime = {name: value for name, value in settings.items() if name not in stored}
+        access = cls(Options(source_options or store.options), custom, runtime)
         if custom or runtime:
-            Recipe.restore(store, store.view().manifest.encoding, custom, runtime)
-        return cls(Options(source_options or store.options), custom, runtime)
+            access.recipe(store, store.view().manifest.encoding)
+        return access
+
+    def recipe(self, store: Store, encoding: Encoding) -> Recipe:
+        return Recipe.restore(store, encoding, self.custom_encoder, self.runtime)
 
 
 class Collection:
@@ -83,12 +91,11 @@ class Collection:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker gets this state or a later one, in which every id of this one is still readable."""
-        return _reopen, (self.store, self.access, self.digest, self.snapshot.number)
+        return _reopen, (self.store, self.access, self.snapshot.manifest.generation, self.snapshot.number)
 
     @cached_property
     def recipe(self) -> Recipe:
-        access = self.access
-        return Recipe.restore(self.store, self.snapshot.manifest.encoding, access.custom_encoder, access.runtime)
+        return self.access.recipe(self.store, self.snapshot.manifest.encoding)
 
     @property
     def encoder(self) -> Encoder:
@@ -170,11 +177,11 @@ def _unpacked(
     return Codemap(lattice, packed.encodings(0), size, packed.stored_gram(0), vector, orientation)
 
 
-def _reopen(store: Store, access: Access, digest: str, number: int) -> Collection:
+def _reopen(store: Store, access: Access, generation: tuple[str, str], number: int) -> Collection:
     try:
         collection = Collection(store, access)
     except CodemapsError as error:
         raise type(error)(f"a worker cannot open the store, which all workers must reach: {error}") from None
-    if collection.digest != digest or collection.snapshot.number < number:
+    if collection.snapshot.manifest.generation != generation or collection.snapshot.number < number:
         raise StaleError(f"a worker sees another state of {store.location} than this job began with; run it again")
     return collection

@@ -62,7 +62,7 @@ def _job(collection: Collection, limits: Mapping[str, Any]) -> Job:
     for name, value in limits.items():
         if not (isinstance(value, int | float) and 0 < value < 1e15):
             raise InputError(f"{name} is {value!r}; give a positive number")
-    return Job(collection.store, collection.recipe, collection.digest, collection.access.source_options, **limits)
+    return Job(collection.store, collection.access, collection.snapshot.manifest.encoding, **limits)
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,8 @@ def estimate(collection: Collection, sources: Sources, sample: int, workers: int
 
 def _measure(job: Job, files: list[File]) -> tuple[int, float, int]:
     if job.recipe.needs_vocabulary:
-        job = replace(job, recipe=job.recipe.fitted(readable_images(job, files)))
+        job = replace(job)  # the worker keeps the original
+        job.recipe = job.recipe.fitted(readable_images(job, files))
     for sample in (files[:2], files):  # the first round loads the model and the kernels
         started, batch = time.perf_counter(), Batch(job)
         for file in sample:

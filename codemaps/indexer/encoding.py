@@ -3,11 +3,13 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from xxhash import xxh3_64_hexdigest
 
 from codemaps.collection import Recipe
+from codemaps.collection.collection import Access
 from codemaps.core.lattice import Lattice
 from codemaps.errors import ImageError, InputError, NotFoundError
 from codemaps.formats.images import MAX_PIXELS, Photo, image_pages
@@ -15,29 +17,36 @@ from codemaps.formats.locations import container, read_bytes
 from codemaps.indexer.plan import Failure, Work
 from codemaps.indexer.sources import File
 from codemaps.jobs.tasks import deadline
-from codemaps.remote import Options
 from codemaps.storage import ImageInfo, Store
 from codemaps.storage.changes import Addition
+from codemaps.storage.manifest import Encoding
 from codemaps.storage.records import Record
 from codemaps.storage.segment import write_segment
 
 TIMEOUT_SECONDS = 300
 
 
-@dataclass(frozen=True)
+@dataclass
 class Job:
     """What every task of an indexing job needs."""
 
     store: Store
-    recipe: Recipe
-    digest: str
-    source_options: Options
+    access: Access
+    encoding: Encoding
     max_pixels: int = MAX_PIXELS
     timeout: float = TIMEOUT_SECONDS  # for one image
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Workers read the vocabulary from the store."""
+        return {name: value for name, value in vars(self).items() if name != "recipe"}
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        return self.access.recipe(self.store, self.encoding)
+
     def read(self, file: File) -> bytes:
         with deadline(self.timeout):
-            return read_bytes(file.signed_url or container(file.path), self.source_options, file.span)
+            return read_bytes(file.signed_url or container(file.path), self.access.source_options, file.span)
 
     def decode(self, data: bytes, page: int = 0) -> Photo:
         with deadline(self.timeout):
@@ -129,7 +138,7 @@ class Batch:
         self.flush()
         if self.rows:
             infos, records = zip(*self.rows, strict=True)
-            segment = write_segment(self._job.store, self._job.digest, infos, records)
+            segment = write_segment(self._job.store, self._job.encoding.digest, infos, records)
             files = [ImageInfo(info.path, stamp=info.stamp, reason=info.reason) for info in infos]
             self.outcome.addition = Addition(segment, files, self._replaces)
         return self.outcome

@@ -15,7 +15,7 @@ from codemaps.indexer.encoding import Job
 from codemaps.indexer.plan import Listing
 from codemaps.indexer.sources import File
 from codemaps.jobs import DIED, progress, run_task_groups, run_tasks
-from codemaps.storage import Manifest, Snapshot
+from codemaps.storage import Manifest
 from codemaps.storage.manifest import Encoding, SegmentRef
 from codemaps.storage.records import Record
 from codemaps.storage.segment import write_segment
@@ -46,7 +46,7 @@ def ensure_vocabulary(client: "Client", job: Job, listing: Listing, shown: bool)
 
 def _adopt_first(job: Job, manifest: Manifest, encoding: Encoding) -> Manifest:
     """Any segments so far hold only failures, which no vocabulary bears on."""
-    return _switched(manifest, encoding, [_reencode((job, encoding), ref) for ref in manifest.segments])
+    return _switched(manifest, encoding, [_reencode(replace(job, encoding=encoding), ref) for ref in manifest.segments])
 
 
 def _fit(client: "Client", job: Job, files: list[File]) -> Encoding | None:
@@ -93,15 +93,15 @@ def _rebuild(client: "Client", job: Job, encoding: Encoding, shown: bool) -> Non
 
     def switch(manifest: Manifest) -> Manifest:
         _refuse_if_swept(manifest)
-        if manifest.encoding.digest != job.digest or not done.keys() >= set(manifest.segments):
+        if manifest.encoding.digest != job.encoding.digest or not done.keys() >= set(manifest.segments):
             return manifest
         return _switched(manifest, encoding, [done[ref] for ref in manifest.segments])
 
-    while (manifest := job.store.commit(switch)).encoding.digest == job.digest:
+    while (manifest := job.store.commit(switch)).encoding.digest == job.encoding.digest:
         refs = [ref for ref in manifest.segments if ref not in done]
         shown_as = progress("Encoding again with a better vocabulary", sum(ref.rows for ref in refs), shown)
         with shown_as as bar, suppress(StaleError):  # merged meanwhile: the next round takes the merged segment
-            for old, new in run_tasks(client, _reencode, refs, (job, encoding)):
+            for old, new in run_tasks(client, _reencode, refs, replace(job, encoding=encoding)):
                 done[old] = new
                 bar.advance(old.rows)
 
@@ -111,10 +111,8 @@ def _switched(manifest: Manifest, encoding: Encoding, refs: list[SegmentRef]) ->
     return replace(manifest, encoding=encoding, segments=segments, shards=())
 
 
-def _reencode(shared: tuple[Job, Encoding], ref: SegmentRef) -> SegmentRef:
-    job, encoding = shared
-    job = replace(job, recipe=job.recipe.restore(job.store, encoding, job.recipe.encoder, {}))
-    snapshot: Snapshot = job.store.snapshot()
+def _reencode(job: Job, ref: SegmentRef) -> SegmentRef:
+    snapshot = job.store.snapshot()
     infos = job.store.view().segment(ref).catalogue.infos()
     ids = np.array([info.id for info in infos])
     records = []
@@ -127,9 +125,9 @@ def _reencode(shared: tuple[Job, Encoding], ref: SegmentRef) -> SegmentRef:
             data = job.read(File(info.path, info.stamp, info.span))
         if xxh3_64_hexdigest(data) != info.digest:
             raise StoreError(_outgrown(f"{info.path} is missing or has changed; relocate or remove it"))
-        photo = replace(job, max_pixels=info.size[0] * info.size[1]).decode(data, info.page)
+        photo = job.recipe.read(data, info.page, max_pixels=info.size[0] * info.size[1])
         records += job.encode([photo], [job.recipe.lattice(photo, info.path)])
-    return write_segment(job.store, encoding.digest, infos, records, ids)
+    return write_segment(job.store, job.encoding.digest, infos, records, ids)
 
 
 def _refuse_if_swept(manifest: Manifest) -> None:

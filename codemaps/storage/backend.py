@@ -32,7 +32,11 @@ class Backend(ABC):
         """A range past the end of the file comes back short."""
 
     @abstractmethod
-    def exists(self, key: str) -> bool: ...
+    def version(self, key: str) -> object:
+        """Something that changes when the file is replaced, or None if there is no such file."""
+
+    def exists(self, key: str) -> bool:
+        return self.version(key) is not None
 
     @abstractmethod
     def children(self, folder: str) -> list[str]: ...
@@ -91,8 +95,12 @@ class Disk(Backend):
                 del self._maps[next(iter(self._maps))]
         return mapped
 
-    def exists(self, key: str) -> bool:
-        return os.path.exists(f"{self.location}/{key}")  # noqa: PTH110 - asked before every search, and Path is slow
+    def version(self, key: str) -> object:
+        try:
+            status = os.stat(f"{self.location}/{key}")  # noqa: PTH116 - asked before every search, and Path is slow
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return status.st_ino, status.st_mtime_ns
 
     def children(self, folder: str) -> list[str]:
         path = self._root / folder
@@ -179,13 +187,10 @@ class Bucket(Backend):
             pieces[number] = memoryview(piece)
         return pieces
 
-    def exists(self, key: str) -> bool:
-        try:
-            with self._errors("read"):
-                self._bucket.head(self._prefix + key)
-        except FileNotFoundError:
-            return False
-        return True
+    def version(self, key: str) -> object:
+        with suppress(FileNotFoundError), self._errors("read"):
+            return self._bucket.head(self._prefix + key)["e_tag"] or ""
+        return None
 
     def children(self, folder: str) -> list[str]:
         with self._errors("list"):

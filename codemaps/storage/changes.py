@@ -29,8 +29,8 @@ def commit_additions(store: Store, planned: Manifest, additions: Sequence[Additi
 
     def change(manifest: Manifest) -> Manifest:
         nonlocal duplicates
-        if manifest.encoding.digest != planned.encoding.digest:
-            raise StoreError(f"{store.location} got a new vocabulary while this job ran; run it again")
+        if manifest.generation != planned.generation:
+            raise StoreError(f"{store.location} was replaced or got a new vocabulary while this job ran; run it again")
         view = View(manifest, store.part)
         files = [info for addition in additions for info in addition.files]
         dead = {image_id for addition in additions for image_id in addition.replaces}

@@ -16,7 +16,7 @@ from codemaps.storage.catalogue import Catalogue
 if TYPE_CHECKING:
     from codemaps.storage.view import View
 
-Where = str | Mapping[str, Any]
+Where = str | Mapping[str, Any] | list["Condition"]
 MAX_CONDITIONS = 64
 MAX_FILTER_LENGTH = 65_536
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -65,7 +65,10 @@ def matching_rows(view: "View", where: Where) -> np.ndarray:
     return np.concatenate(passed)
 
 
-def parse_where(where: Where) -> list[Condition]:
+def parse_where(where: Where, resolve: bool = True) -> list[Condition]:
+    """With `resolve`, paths are made absolute as the file system here has them."""
+    if isinstance(where, list) and all(isinstance(item, Condition) for item in where):
+        return where
     if isinstance(where, str):
         triples = _parse_text(where)
     elif isinstance(where, Mapping):
@@ -81,6 +84,8 @@ def parse_where(where: Where) -> list[Condition]:
         values = tuple(value) if isinstance(value, list | tuple | set | range | np.ndarray) else (value,)
         if relation not in ("in", "not in") and (relation not in _ORDERINGS or len(values) != 1):
             raise InputError(f"cannot test {name!r} with {given!r}; use =, !=, in, not in, or <, <=, >, >= one value")
+        if resolve and str(name).casefold() == "path":
+            values = tuple(path if "://" in path else os.path.realpath(path) for path in map(str, values))
         conditions.append(Condition(str(name).casefold(), relation, values))
     return conditions
 
@@ -159,8 +164,7 @@ def _test(column: Column, condition: Condition) -> np.ndarray:
         return column.present & _ORDERINGS[condition.relation](*sides)
     if condition.column == "path":
         found = np.zeros(len(column.texts), bool)
-        for value in map(str, condition.values):
-            path = _text(value if "://" in value else os.path.realpath(value))
+        for path in map(_text, condition.values):
             inside = "::" if path.endswith(".tar") else "/" if "://" in path else os.sep
             prefix = path.removesuffix("*") if path.endswith("*") else path.rstrip("/\\") + inside
             found |= (column.texts == path) | np.strings.startswith(column.texts, prefix)

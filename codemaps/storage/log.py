@@ -44,6 +44,9 @@ class Log:
                 step //= 2
         return number
 
+    def version(self, number: int) -> object:
+        return self._backend.version(_key(number))
+
     def read(self, number: int) -> dict[str, Any]:
         try:
             data = self._backend.get(_key(number))

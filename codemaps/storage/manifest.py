@@ -114,6 +114,7 @@ class SegmentList:
 
 @dataclass(frozen=True)
 class Manifest:
+    identity: str  # a UUID, given when the store is created
     encoding: Encoding
     segments: SegmentList
     number: int = 0
@@ -125,6 +126,11 @@ class Manifest:
     removed: PartRef | None = None  # tombstones of rows that segments still hold
     shards: tuple[RangeRef, ...] = ()
     sweeps: Mapping[str, SweepEntry] = field(default_factory=dict)
+
+    @property
+    def generation(self) -> tuple[str, str]:
+        """Ids and encodings can be compared between manifests of one generation."""
+        return self.identity, self.encoding.digest
 
     def parts(self, unlike: "Manifest | None" = None) -> set[PartRef]:
         """Every part in use, leaving out the pages, with their segments, that `unlike` shares."""

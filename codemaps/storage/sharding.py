@@ -40,7 +40,7 @@ def plan_shards(view: View, min_images: int = MIN_SHARD_IMAGES, *, thorough: boo
 def build_shard(store: Store, first_id: int, end_id: int) -> bool:
     """False if another writer changed the shards of this range, or the vocabulary, first."""
     snapshot = store.snapshot()
-    digest = snapshot.manifest.encoding.digest
+    generation = snapshot.manifest.generation
 
     def read(view: View) -> list:
         refs = view.manifest.segments.overlapping(first_id, end_id)
@@ -52,7 +52,7 @@ def build_shard(store: Store, first_id: int, end_id: int) -> bool:
         straddled = any(
             shard.first_id < edge < shard.end_id for shard in manifest.shards for edge in (first_id, end_id)
         )
-        if straddled or manifest.encoding.digest != digest:
+        if straddled or manifest.generation != generation:
             return manifest
         return replace(manifest, shards=tuple(sorted([*kept, *new])))
 

@@ -44,7 +44,7 @@ class Snapshot:
                 return question(view)
             except StaleError:
                 newest = self._newest()
-                if newest is view or newest.manifest.encoding.digest != view.manifest.encoding.digest:
+                if newest is view or newest.manifest.generation != view.manifest.generation:
                     raise
                 self._view = newest
 

@@ -37,6 +37,7 @@ class Store:
         self.log = Log(self.backend)
         self._parts: dict[PartRef, Part] = {}
         self._view: View | None = None
+        self._version: object = None
         self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -53,9 +54,9 @@ class Store:
         """Make a new, empty store. `encoding` may write a vocabulary into it."""
         if not self.exists():
             self.log.start()
-            now = time.time_ns()
+            now, identity = time.time_ns(), uuid.uuid4().hex
             segments, horizon = SegmentList((), self.part), now - RETENTION_SECONDS * 10**9
-            first = Manifest(encoding(), segments, commit=uuid.uuid4().hex, time_ns=now, horizon_ns=horizon)
+            first = Manifest(identity, encoding(), segments, commit=identity, time_ns=now, horizon_ns=horizon)
             if self.log.append(first.to_json()):
                 return
         raise ExistsError(f"a store already exists at {self.location}; open it, or pass exist_ok=True")
@@ -66,8 +67,10 @@ class Store:
     def view(self) -> View:
         """The newest committed state."""
         with self._lock:
-            known = self._view.manifest if self._view else None
-            while (number := self.log.newest(known and known.number)) != (known and known.number):
+            # A store that was deleted and made again, or restored from a copy, reuses manifest numbers.
+            trusted = self._view and self.log.version(self._view.manifest.number) == self._version
+            known = self._view.manifest.number if self._view and trusted else None
+            while (number := self.log.newest(known)) != known:
                 with suppress(StaleError):  # superseded and expired between the two reads
                     self._move_to(self.manifest(number))
                     break
@@ -140,7 +143,7 @@ class Store:
                 for ref in old.parts(unlike=manifest) - manifest.parts(unlike=old):
                     self._parts.pop(ref, None)
                     self.backend.release(ref.path)
-        self._view = View(manifest, self.part)
+        self._view, self._version = View(manifest, self.part), self.log.version(manifest.number)
 
     def _missing(self, ref: PartRef, key: str) -> Exception:
         """A missing file is damage only if the newest manifest still counts on it."""

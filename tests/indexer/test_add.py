@@ -120,7 +120,7 @@ def test_many_small_adds_leave_few_segments(store, tmp_path, client):
 def test_an_outgrown_vocabulary_is_fitted_again_and_ids_hold(tmp_path, client):
     index, photos = colour_index(tmp_path / "store", FittedEncoder()), write_photos(tmp_path / "photos", 24)
     index.add(photos[:2], client=client)
-    reader, before = colour_index(tmp_path / "store").collection, contents(index)
+    reader, before = codemaps.open(tmp_path / "store").collection, contents(index)
     index.add(photos[:19], client=client)
     assert index.info()["vocabulary_images"] == 2
     index.add(photos, client=client)

@@ -1,5 +1,6 @@
 """A crash, or a full disk, at every single write."""
 
+import copy
 import errno
 import os
 import shutil
@@ -28,7 +29,7 @@ def failing_from(write, error):
                 if torn and not state["failed"]:
                     torn(*args)
                 state["failed"] = True
-                raise error
+                raise copy.copy(error)
             return original(*args, **kwargs)
 
         return call
@@ -71,14 +72,14 @@ def test_every_write_can_fail(operation, error, tmp_path, client):
             index.add({"create": photos[:2], "add": photos[:7], "rebuild": photos}[operation], client=client)
         return index
 
-    def copy(name):
+    def clone(name):
         return shutil.copytree(base, tmp_path / name) if base.exists() else tmp_path / name
 
     before = contents(colour_index(base, encoder)) if base.exists() else {}
-    expected = contents(perform(copy("whole")))
+    expected = contents(perform(clone("whole")))
     # A rebuild's hundreds of writes are mostly those of the add that follows it.
     for write in count(step=7 if operation == "rebuild" else 1):
-        store = copy("crashed")
+        store = clone("crashed")
         with failing_from(write, error) as state, suppress(Crash, codemaps.StoreError):
             perform(store)
         if not state["failed"]:

@@ -1,7 +1,10 @@
 """Each pair of racing commits, with the rival's commit placed just before the loser's."""
 
+import shutil
+
 import pytest
 
+from codemaps import StaleError
 from codemaps.storage.log import Log
 from tests.support import colour_index, contents, write_photo, write_photos
 
@@ -81,3 +84,15 @@ def test_garbage_is_collected_and_manifest_numbers_stay_taken(race, tmp_path):
     on_disk = {f"{path.parent.name}/{path.name}" for path in (tmp_path / "store").glob("[!m]*/*-*")}
     assert on_disk == {ref.path for ref in index.store.view().manifest.parts()}
     assert len(list((tmp_path / "store").glob("manifests/*/zarr.json"))) == index.info()["commits"] + 1
+
+
+def test_a_store_made_again_in_the_same_place_is_not_mistaken_for_the_old_one(race, tmp_path, client):
+    photos, _ = race
+    index = colour_index(tmp_path / "store")
+    old_reader = index.collection.snapshot
+    shutil.rmtree(tmp_path / "store")
+    colour_index(tmp_path / "store").add(photos[7], client=client)
+    index.add(photos[6], client=client)
+    assert sorted(contents(colour_index(tmp_path / "store"))) == sorted(index.paths()) == photos[6:]
+    with pytest.raises(StaleError):
+        old_reader.read([0])
