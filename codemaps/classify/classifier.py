@@ -17,7 +17,7 @@ from codemaps.classify.examples import Examples
 from codemaps.classify.linear import LinearModel
 from codemaps.classify.model import UNKNOWN
 from codemaps.classify.sampling import sample_lexes
-from codemaps.classify.scoring import peak_scores, score_lexes
+from codemaps.classify.scoring import best_lex_scores, score_lexes
 from codemaps.errors import InputError
 
 _FOLDS = 4
@@ -54,7 +54,7 @@ def train_classifier(
     pooled = np.concatenate(
         [score_lexes(packed, np.empty((0, packed.dims), "f4")).pooled for packed in examples.packed()]
     )
-    fields = examples.model_fields() | {"encoder": examples.collection.digest}
+    fields: dict[str, Any] = examples.model_fields() | {"encoder": examples.collection.digest}
     if estimator is not None:
         weights, bias = one_against_rest(estimator, pooled, examples.tags)
         return LinearModel(weights=weights, bias=bias, **fields)
@@ -70,8 +70,8 @@ def train_classifier(
     features = _Features(pooled, examples.collection.snapshot.vectors(examples.ids), targets, lexes)
     weights, bias, vector_weights = features.fit(np.ones(len(examples), bool))
 
-    cues, judged = _held_out_cues(examples, features)
-    gains, image_bias, held_out = _fuse(cues, examples.tags, judged)
+    cues, folded = _held_out_cues(examples, features)
+    gains, image_bias, held_out = _fuse(cues, examples.tags, folded)
     return LinearModel(
         weights=weights,
         bias=bias,
@@ -105,7 +105,7 @@ def one_against_rest(estimator: Any, features: np.ndarray, tags: np.ndarray) -> 
 
 
 def _held_out_cues(examples: Examples, features: _Features) -> tuple[np.ndarray, np.ndarray]:
-    """(cues, n, classes) scores by models that did not see the image, and where those had seen the class.
+    """(cues, n, classes) scores by models that did not see the image, and the (classes,) for which that holds.
 
     With a handful of images, or of a class that one fold holds whole, nothing can be held out: those are in-sample.
     """
@@ -124,11 +124,7 @@ def _held_out_cues(examples: Examples, features: _Features) -> tuple[np.ndarray,
 
 def _cues(examples: Examples, features: _Features, used: np.ndarray, asked: np.ndarray) -> np.ndarray:
     weights, _, vector_weights = features.fit(used)
-    peaks = [
-        peak_scores(*score_lexes(packed, weights)[:2], packed.starts)
-        for packed in examples.subset(np.flatnonzero(asked)).packed()
-    ]
-    cues = [features.pooled[asked] @ weights.T, np.concatenate(peaks)]
+    cues = [features.pooled[asked] @ weights.T, best_lex_scores(examples.collection, examples.ids[asked], weights)]
     if features.vectors is not None and vector_weights is not None:
         cues.append(features.vectors[asked] @ vector_weights.T)
     return np.stack(cues)

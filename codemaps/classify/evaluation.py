@@ -97,7 +97,7 @@ def evaluate_model(examples: Examples, model: Model, answers: Callable[[np.ndarr
             known = names[column] in model.names
             precision = average_precision_score(tags[tags >= 0], scores[tags >= 0, column]) if known else 0
             rows[names[column]] = {"images": int((tags > 0).sum()), "ap": float(precision)}
-    for column in np.flatnonzero(counts[1]):
+    for column in np.flatnonzero(counts[1]).tolist():
         common, actual, predicted = counts[:, column].tolist()
         row = rows.setdefault(names[column] if column < len(names) else "(background)", {})
         row |= {"iou": common / (actual + predicted - common), "accuracy": common / actual}
@@ -178,7 +178,7 @@ def _average_precision(right: np.ndarray, relevant: int) -> float:
 
 def _iou(mask: np.ndarray, truth: np.ndarray, column: int) -> float:
     actual = truth == column
-    return np.count_nonzero(mask & actual) / max(np.count_nonzero(mask & (truth != UNKNOWN) | actual), 1)
+    return float(np.count_nonzero(mask & actual) / (np.count_nonzero(mask & (truth != UNKNOWN) | actual) or 1))
 
 
 def _means(rows: Mapping[Any, Mapping[str, float]]) -> dict[str, float]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from codemaps.classify.examples import Examples
 from codemaps.classify.model import MAX_CLASSES
+from codemaps.classify.scoring import best_lex_scores
 from codemaps.errors import InputError, NotFoundError
 from codemaps.formats.images import Size
 from codemaps.formats.labels import ImageLabels, Labels, read_labels
@@ -102,7 +103,7 @@ def as_hits(value: Any) -> list[Hit | Segment] | None:
 
 
 def gather_hits(collection: "Collection", accepted: Mapping[str, Any], rejected: Any) -> Examples:
-    """Each name's accepted hits against the rejected ones, or for want of those against a few images at random."""
+    """Each name's accepted hits against the rejected ones, or for want of those against a few unlike images."""
     judged: dict[int, _Judged] = {}
     for class_id, given in enumerate([rejected or [], *accepted.values()]):
         hits = as_hits(given)
@@ -114,10 +115,21 @@ def gather_hits(collection: "Collection", accepted: Mapping[str, Any], rejected:
             if class_id:
                 labels.masks.append((class_id, item.rle))
     if len(accepted) == 1 and all(labels.masks for labels in judged.values()):
-        others = np.setdiff1d(collection.snapshot.ids(), list(judged))
-        judged |= {int(n): _Judged("") for n in np.random.default_rng(0).permutation(others)[:_PRESUMED_NEGATIVES]}
+        judged |= {image_id: _Judged("") for image_id in _presumed_negatives(collection, judged)}
     ids, classes = sorted(judged), {class_id: str(name) for class_id, name in enumerate(accepted, 1)}
     return Examples(collection, np.array(ids), [judged[image_id] for image_id in ids], classes, 0, True)
+
+
+def _presumed_negatives(collection: "Collection", accepted: Mapping[int, _Judged]) -> list[int]:
+    """Of some images at random, the half whose best lexes are least like what was accepted."""
+    others = np.setdiff1d(collection.snapshot.ids(), list(accepted))
+    drawn = np.sort(np.random.default_rng(0).permutation(others)[: 2 * _PRESUMED_NEGATIVES])
+    if not len(drawn):
+        return []
+    codemaps = ((collection.codemap(image_id), labels) for image_id, labels in accepted.items())
+    typical = sum(cm.pool(cm.regions(labels.label_map(cm.size) > 0)) for cm, labels in codemaps)
+    likeness = best_lex_scores(collection, drawn, np.asarray(typical))[:, 0]
+    return drawn[likeness.argsort()[: -(-len(drawn) // 2)]].tolist()
 
 
 def _first_pages(collection: "Collection") -> dict[str, int]:

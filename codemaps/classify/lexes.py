@@ -10,6 +10,7 @@ from codemaps.classify.examples import Examples
 from codemaps.classify.model import BACKGROUND, Model, Predictions, paint_lexes
 from codemaps.classify.sampling import IMAGE_WEIGHT, neighbour_means, sample_lexes
 from codemaps.classify.scoring import image_of_lexes, score_lexes
+from codemaps.core.checks import checked_choice
 from codemaps.core.packed import PackedCodemaps
 from codemaps.encoders.reduction import unit_rows
 from codemaps.errors import InputError
@@ -104,6 +105,7 @@ def train_lexes(
     """Logistic regression, or `estimator`, on a sample of lexes. Without `context` each lex is judged alone."""
     from sklearn.linear_model import LogisticRegression
 
+    context = checked_choice("context", context, (True, False))
     dims, parts, rows = examples.dims, 3 if context else 1, len(examples.classes) + 1
     sample = sample_lexes(examples, MAX_SAMPLE_VALUES // max(parts * dims, rows), context, client, workers)
     seen, labels = np.unique(sample.labels, return_inverse=True)

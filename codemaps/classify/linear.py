@@ -28,6 +28,7 @@ class LinearModel(Model):
     """`weights` and `bias` fit `Codemap.score`. By default an image scores exactly as its whole-image region does."""
 
     kind = "linear"
+    even_odds = 0.0
     seconds_per_class = 4e-6
 
     weights: np.ndarray  # (classes, D)

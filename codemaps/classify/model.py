@@ -6,7 +6,7 @@ import os
 import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -65,6 +65,7 @@ class Model(ABC):
 
     kind: ClassVar[str]
     reads_pixels: ClassVar[bool] = False
+    even_odds: ClassVar[float] = 0.5  # the image score from which a class is more likely present than not
     seconds_per_class: ClassVar[float] = 3e-5
 
     classes: dict[int, str]  # id in the labels -> name, in the order of the columns
@@ -159,7 +160,7 @@ class Model(ABC):
 
     def with_prior(self, prior: "Model | None", threshold: float = 0.0) -> Self:
         """A copy that looks for a class only where `prior` scores it at `threshold` or more, or first."""
-        return type(self)(**_values(self) | {"prior": prior, "threshold": float(threshold)})
+        return replace(self, prior=prior, threshold=float(threshold))
 
     def __repr__(self) -> str:
         shown = ", ".join(self.names[:5]) + (", ..." if len(self.classes) > 5 else "")
@@ -197,17 +198,13 @@ def load_model(source: str | os.PathLike | bytes) -> Model:
         raise InputError(f"{name} is not a sound Codemaps model ({error}); train it again") from error
 
 
-def _values(model: Model) -> dict[str, Any]:
-    return {field.name: getattr(model, field.name) for field in fields(model)}
-
-
 def _flatten(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     if isinstance(value, np.ndarray):
         name = f"{len(arrays)}.npy"
         arrays[name] = value
         return {"array": name}
     if isinstance(value, Model):
-        return {"model": [value.kind, _flatten(_values(value), arrays)]}
+        return {"model": [value.kind, _flatten({f.name: getattr(value, f.name) for f in fields(value)}, arrays)]}
     if isinstance(value, dict):  # as pairs, since JSON's keys cannot be integers
         return {"dict": [[_flatten(key, arrays), _flatten(item, arrays)] for key, item in value.items()]}
     if isinstance(value, list | tuple):

@@ -28,6 +28,7 @@ class PyramidModel(Model):
     """Adds up a linear, l2-normalised score for each of the 1x1, 2x2 and 3x1 cells."""
 
     kind = "pyramid"
+    even_odds = 0.0
 
     cell_weights: np.ndarray  # (classes, cells * D)
     image_bias: np.ndarray  # (classes,)

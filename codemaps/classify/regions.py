@@ -1,4 +1,4 @@
-"""Segmentation as in section 6.1 of the Codemaps paper: regress each hypothesis's overlap, then paste the best."""
+"""Segmentation as in section 6.1 of the Codemaps paper: regress each hypothesis's overlap, then paste them."""
 
 import os
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ from codemaps.classify.examples import Examples
 from codemaps.classify.hypotheses import Hypotheses, hierarchy, read_hypotheses
 from codemaps.classify.model import BACKGROUND, Model, Predictions, paint_lexes
 from codemaps.classify.sampling import Overlaps, labelled_codemap
+from codemaps.core.checks import checked_choice
 from codemaps.core.codemap import Codemap, region_norms
 from codemaps.errors import InputError
 
@@ -37,8 +38,9 @@ class RegionSegmenter(Model):
     channel_bias: np.ndarray  # (channels, classes)
     spans: list[list[int]]  # each channel's first and last-plus-one dimension
     gains: np.ndarray  # (channels + 1,): the last is the outside model's
-    floor: float | None = None  # a lex whose best hypothesis scores less is background
+    floor: float | None = None  # a lex whose best class scores less is background
     normalise: bool = True
+    blend: bool = True  # average the hypotheses that hold a lex; otherwise the best one wins, as in the paper
     proposals: str | None = None  # a folder with the user's own hypotheses
 
     @property
@@ -53,17 +55,17 @@ class RegionSegmenter(Model):
         scores, labels, lex_scores, weights = [], [], [], self.weights
         for number, image_id in enumerate(ids.tolist()):
             codemap = collection.codemap(image_id)
-            pasted = self._paste(collection, image_id, codemap)
-            scores.append(np.maximum(pasted.max(axis=0), -1))
+            members, overlaps = self._scored(collection, image_id, codemap)
+            pasted = paste(members, overlaps, self.blend)
+            scores.append(overlaps.max(axis=0))
             labels.append(_label(pasted if allowed is None else np.where(allowed[number], pasted, -np.inf), self.floor))
             lex_scores.append(codemap.encodings @ weights.T)
         starts = np.cumsum([0, *map(len, labels)])
         return Predictions(np.array(scores, np.float32), starts, np.concatenate(labels), np.concatenate(lex_scores))
 
     def probability_maps(self, collection: "Collection", image_id: int) -> np.ndarray:
-        return paint_lexes(
-            collection, image_id, self._paste(collection, image_id, collection.codemap(image_id)).clip(0, 1)
-        )
+        pasted = paste(*self._scored(collection, image_id, collection.codemap(image_id)), self.blend)
+        return paint_lexes(collection, image_id, pasted.clip(0, 1))
 
     def cues(self, codemap: Codemap, hypotheses: Hypotheses) -> np.ndarray:
         """(channels + 1, R, classes): the predicted overlaps, from lex scores and Gram matrices alone."""
@@ -86,13 +88,16 @@ class RegionSegmenter(Model):
             return hierarchy(codemap)
         return read_hypotheses(self.proposals, collection.snapshot.info(image_id).path, codemap, len(self.classes))
 
-    def _paste(self, collection: "Collection", image_id: int, codemap: Codemap) -> np.ndarray:
+    def _scored(self, collection: "Collection", image_id: int, codemap: Codemap) -> tuple[np.ndarray, np.ndarray]:
         hypotheses = self.hypotheses(collection, image_id, codemap)
-        return paste(hypotheses.members, np.tensordot(self.gains, self.cues(codemap, hypotheses), 1))
+        return hypotheses.members, np.tensordot(self.gains, self.cues(codemap, hypotheses), 1)
 
 
-def paste(members: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """(lexes, classes): the best score among the hypotheses that hold each lex, as if the best were pasted last."""
+def paste(members: np.ndarray, scores: np.ndarray, blend: bool) -> np.ndarray:
+    """(lexes, classes): the mean or the best of the scores of the hypotheses that hold each lex; -inf if none does."""
+    if blend:
+        holders = members.sum(axis=0)[:, None]
+        return np.where(holders > 0, members.T @ scores / np.maximum(holders, 1), -np.inf)
     pasted = np.full((members.shape[1], scores.shape[1]), -np.inf, np.float32)
     lexes, regions = np.nonzero(members.T)
     covered, starts = np.unique(lexes, return_index=True)
@@ -112,13 +117,14 @@ def train_regions(
     proposals: str | os.PathLike | None = None,
     fuse_channels: bool = False,
     normalise: bool = True,
+    blend: bool = True,
     client: Any = None,
     workers: int | None = None,
 ) -> RegionSegmenter:
     """Fit on all examples. The fusion's gains and the background's floor come from a quarter that a first fit omits."""
     classes, dims = len(examples.classes), examples.dims
     spans = [[0, dims]]
-    if fuse_channels:
+    if checked_choice("fuse_channels", fuse_channels, (True, False)):
         spans = [[span.start, span.stop] for span in getattr(examples.collection.encoder, "channels", {}).values()]
         if len(spans) < 2:
             raise InputError("this index has one channel, so there are none to fuse; leave fuse_channels out")
@@ -127,7 +133,8 @@ def train_regions(
         channel_bias=np.zeros((len(spans), classes), np.float32),
         spans=spans,
         gains=np.r_[np.full(len(spans), 1 / len(spans)), 0].astype(np.float32),
-        normalise=normalise,
+        normalise=checked_choice("normalise", normalise, (True, False)),
+        blend=checked_choice("blend", blend, (True, False)),
         proposals=None if proposals is None else str(Path(proposals).expanduser().resolve()),
         encoder=examples.collection.digest,
         **examples.model_fields(),
@@ -206,7 +213,7 @@ def _tune(
 
     common, predicted, actual = np.zeros((3, len(_FLOORS), classes + 1))
     for hypotheses, cues, truth in cases:
-        pasted = paste(hypotheses.members, np.tensordot(gains, cues, 1))
+        pasted = paste(hypotheses.members, np.tensordot(gains, cues, 1), model.blend)
         shares = np.zeros((len(pasted), classes + 1))
         shares[:, truth.columns] = truth.shares
         actual += shares.sum(axis=0)

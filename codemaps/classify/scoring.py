@@ -1,12 +1,16 @@
 """Lex scores straight from packed codes, for many images at once."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from codemaps.classify.running import batches
 from codemaps.core.kernel import kernel
 from codemaps.core.packed import PackedCodemaps
 from codemaps.core.quantiser import dequantise
+
+if TYPE_CHECKING:
+    from codemaps.collection import Collection
 
 _BLOCK_VALUES = 2**16  # decoded at a time, so that they are still in the cache when they are multiplied
 _TINY = np.float32(1e-15)
@@ -34,6 +38,12 @@ def score_lexes(packed: PackedCodemaps, weights: np.ndarray) -> Scored:
     else:
         image_norms = np.linalg.norm(sums, axis=1)
     return Scored(scores, norms, sums / np.maximum(image_norms, _TINY)[:, None])
+
+
+def best_lex_scores(collection: "Collection", ids: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """`peak_scores` of indexed images."""
+    stored = map(collection.snapshot.read, batches(collection, ids, len(weights)))
+    return np.concatenate([peak_scores(*score_lexes(packed, weights)[:2], packed.starts) for packed in stored])
 
 
 def image_of_lexes(starts: np.ndarray) -> np.ndarray:

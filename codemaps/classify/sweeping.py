@@ -36,13 +36,13 @@ def run_sweep(
 ) -> str:
     """Sweep those of `ids` that the sweep does not hold yet, committing on the way. Gives the sweep's name."""
     model.check(collection)
-    store, saved = collection.store, model.to_bytes()
+    store, planned, saved = collection.store, collection.snapshot.manifest, model.to_bytes()
     digest = xxh3_128_hexdigest(saved)
     name = f"{model.kind}-{digest[:8]}" if name is None else name
     if not isinstance(name, str) or not name.isprintable() or not 0 < len(name.strip()) == len(name) <= _MAX_NAME:
         raise InputError(f"a sweep cannot be named {name!r}; use 1 to {_MAX_NAME} printable characters")
     if keep is None:
-        earlier = None if overwrite else collection.snapshot.manifest.sweeps.get(name)
+        earlier = None if overwrite else planned.sweeps.get(name)
         keep = earlier.header["keep"] if earlier else _KEEP
     keep = checked_integer("keep", keep, 1, MAX_CLASSES)
     # What was read from pixels cannot be worked out again from the codes.
@@ -50,7 +50,7 @@ def run_sweep(
     if len(ids) and not model.reads_pixels:
         model.apply(collection, ids[:1], None)  # a model that cannot run is refused before anything is replaced
     header = {"model": digest, "kind": model.kind, "encoder": collection.digest, "keep": keep}
-    open_sweep(store, name, header, saved, overwrite)
+    open_sweep(store, planned, name, header, saved, overwrite)
 
     missing = np.setdiff1d(ids, StoredSweep(store, find_sweep(store.view().manifest, name)).ids, assume_unique=True)
     size = int(np.clip(_SECONDS_PER_PART / model.seconds_each, 1, _MAX_IMAGES_PER_PART))
@@ -62,11 +62,11 @@ def run_sweep(
             parts.append(part)
             if time.monotonic() - committed > _SECONDS_PER_COMMIT:
                 ready, parts = parts, []
-                extend_sweep(store, name, header, ready)
+                extend_sweep(store, planned, name, header, ready)
                 committed = time.monotonic()
     finally:
         if parts:
-            extend_sweep(store, name, header, parts)
+            extend_sweep(store, planned, name, header, parts)
     return name
 
 

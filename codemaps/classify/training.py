@@ -86,7 +86,7 @@ def train(
         scores = prior.held_out
     if scores is None or not len(scores):  # too few examples to tell what is safe to reject
         return model
-    return model.with_prior(prior, float(np.quantile(scores, 1 - recall, method="lower")))
+    return model.with_prior(prior, min(float(np.quantile(scores, 1 - recall, method="lower")), prior.even_odds))
 
 
 def _scores_of_true_classes(prior: Model, examples: Examples) -> np.ndarray:

@@ -135,5 +135,5 @@ def _refuse_existing(path: Path, overwrite: bool) -> None:
 def _notes() -> Iterator[None]:
     """Show warnings as plain lines."""
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_: options.note(f"note: {message}")  # type: ignore[assignment]
+        warnings.showwarning = lambda message, *_: options.note(f"note: {message}")
         yield

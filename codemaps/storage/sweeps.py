@@ -110,12 +110,14 @@ def write_results(store: Store, batches: Sequence[Results]) -> PartRef:
     return store.write_part("sweeps", contents)
 
 
-def open_sweep(store: Store, name: str, header: dict[str, Any], model: bytes, overwrite: bool) -> None:
+def open_sweep(
+    store: Store, planned: Manifest, name: str, header: dict[str, Any], model: bytes, overwrite: bool
+) -> None:
     """Start a sweep, or join the one of that name if it has the same header."""
     part: list[PartRef] = []
 
     def change(manifest: Manifest) -> Manifest:
-        if manifest.encoding.digest != header["encoder"]:
+        if manifest.generation != planned.generation:
             raise StaleError(f"{store.location} was encoded anew since this began; train and sweep again")
         if name in manifest.sweeps and not overwrite:
             if manifest.sweeps[name].header != header:
@@ -130,12 +132,12 @@ def open_sweep(store: Store, name: str, header: dict[str, Any], model: bytes, ov
     store.commit(change)
 
 
-def extend_sweep(store: Store, name: str, header: dict[str, Any], parts: Sequence[PartRef]) -> None:
+def extend_sweep(store: Store, planned: Manifest, name: str, header: dict[str, Any], parts: Sequence[PartRef]) -> None:
     """Racing writers may both bring an image; its results are the same, and readers take the first."""
 
     def change(manifest: Manifest) -> Manifest:
         entry = manifest.sweeps.get(name)
-        if entry is None or entry.header != header:
+        if entry is None or entry.header != header or manifest.generation != planned.generation:
             raise StaleError(f"the sweep {name!r} was replaced or deleted while this one ran; use another name")
         return replace(manifest, sweeps={**manifest.sweeps, name: SweepEntry(header, (*entry.parts, *parts))})
 
