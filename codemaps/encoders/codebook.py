@@ -15,6 +15,7 @@ _BATCH = 1024  # patches at a time, so that every intermediate array stays in th
 _ITERATIONS = 20
 _VARIANCE_FLOOR = 1e-3  # of the mean variance: flat patches would otherwise collapse a Gaussian
 _JITTER = 1e-3
+_BITS = np.uint32(1) << np.arange(32, dtype=np.uint32)
 
 
 class Assigned(NamedTuple):
@@ -143,7 +144,7 @@ def _posteriors(logits: np.ndarray, bias: np.ndarray, reach: float) -> tuple[np.
     """A softmax over the words whose logit is within `reach` of the best. Overwrites `logits`."""
     count, size = logits.shape
     patches, stop = np.empty(count * size, np.int32), np.uint64(0)
-    words, gammas = np.empty(count * size + 1, np.uint16), np.empty(count * size, np.float32)
+    words, gammas = np.empty(count * size, np.uint16), np.empty(count * size, np.float32)
     bits = logits.view(np.int32)
     for patch in range(count):
         for word in range(size):
@@ -154,9 +155,16 @@ def _posteriors(logits: np.ndarray, bias: np.ndarray, reach: float) -> tuple[np.
             top = max(top, _ordered(bits[patch, word]))
         best = np.int32(_ordered(top)).view(np.float32)
         least, start = best - np.float32(reach), stop
-        for word in range(size):
-            words[stop] = word
-            stop += np.uint64(logits[patch, word] >= least)
+        # Few words pass, so they are marked in a bit mask, which vectorises, and only those are visited.
+        for first in range(0, size, 32):
+            passed = np.uint32(0)
+            for bit in range(min(32, size - first)):
+                passes = np.uint32(logits[patch, np.uint64(first + bit)] >= least)
+                passed = np.uint32(passed | np.uint32(passes * _BITS[bit]))
+            while passed:
+                rest = np.uint32(passed & (passed - np.uint32(1)))
+                exponent = (np.float32(passed ^ rest).view(np.int32) >> 23) - 127  # of the lowest bit
+                words[stop], stop, passed = first + exponent, stop + np.uint64(1), rest
         total = np.float32(0)
         for at in range(start, stop):
             gammas[at] = np.exp(logits[patch, words[at]] - best)

@@ -13,9 +13,11 @@ from codemaps.encoders.reduction import add_rows
 from codemaps.encoders.statistics import add_codes, block_size
 
 CHANNELS = {"texture": KINDS["sift"], "colour": KINDS["colour"]._replace(span=4, dims=96)}
+SIDE = 448
 SCALES = 5
 DIMS = 50
 CUTOFF = 0.02
+SECONDS_EACH = 0.02  # roughly what reading and describing an image takes
 _STEP = 2  # cells from one patch to the next: half a patch
 _FIT_PATCHES = 30_000
 

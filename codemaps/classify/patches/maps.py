@@ -34,19 +34,24 @@ def _windows(centres: np.ndarray, side: float, pixels: int) -> np.ndarray:
     return (np.exp(-0.5 * (offsets / SIGMA) ** 2) / side * (np.abs(offsets) <= 0.5)).astype(np.float32)
 
 
-@kernel
 def region_means(maps: np.ndarray, regions: np.ndarray) -> np.ndarray:
     """(classes, regions): the mean of each map over each region of a (height, width) map of ids."""
     ids = regions.ravel()
     ends = np.append(np.flatnonzero(ids[1:] != ids[:-1]) + 1, len(ids))
-    areas = np.maximum(np.bincount(ids), 1)
-    means = np.zeros((len(maps), len(areas)), np.float32)
+    owners = ids[ends - 1]
+    areas = np.maximum(np.bincount(owners, np.diff(ends, prepend=0)), 1)
+    return _sum_runs(maps.reshape(len(maps), -1), ends, owners, len(areas)) / areas.astype(np.float32)
+
+
+@kernel
+def _sum_runs(maps: np.ndarray, ends: np.ndarray, owners: np.ndarray, regions: int) -> np.ndarray:
+    sums = np.zeros((len(maps), regions), np.float32)
     for column in range(len(maps)):
-        values, start = maps[column].ravel(), np.uint64(0)
-        for end in ends:
+        start = np.uint64(0)
+        for run in range(len(ends)):
             total = np.float32(0)
-            for at in range(start, np.uint64(end)):
-                total += values[at]
-            means[column, ids[start]] += total / areas[ids[start]]
-            start = np.uint64(end)
-    return means
+            for at in range(start, np.uint64(ends[run])):
+                total += maps[column, at]
+            sums[column, owners[run]] += total
+            start = np.uint64(ends[run])
+    return sums

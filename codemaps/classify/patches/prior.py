@@ -10,9 +10,8 @@ import numpy as np
 from codemaps.classify.examples import Examples
 from codemaps.classify.model import Model, Predictions
 from codemaps.classify.patches.adaptation import Mixture, adapt, product_kernel, stack
-from codemaps.classify.patches.features import CHANNELS, CUTOFF, fit_codebook, grid_patches
+from codemaps.classify.patches.features import CHANNELS, CUTOFF, SECONDS_EACH, SIDE, fit_codebook, grid_patches
 from codemaps.classify.patches.logistic import sigmoid
-from codemaps.classify.patches.reading import SIDE, over_examples
 from codemaps.core.checks import checked_choice, checked_integer, checked_number
 from codemaps.encoders.codebook import Codebook
 from codemaps.errors import InputError
@@ -25,7 +24,7 @@ _ANCHORS = 1000  # the training images that others are compared with
 _VOCABULARY_IMAGES = 96
 _VOCABULARY_PATCHES = 320  # an image
 _INVERSE_PENALTY = 1000.0
-_FOLDS = 5
+_FOLDS = 10
 _IMAGES_AT_ONCE = 32
 
 
@@ -88,7 +87,7 @@ def train_kernel(
     shuffled = np.random.default_rng(seed).permutation(len(examples))
     books = _fit_books(examples.subset(shuffled[:_VOCABULARY_IMAGES]), gaussians, side, seed)
     describe = partial(_example_mixtures, books=books, relevance=relevance, side=side)
-    mixtures = over_examples(describe, examples, client, workers)
+    mixtures = examples.map(describe, "Adapting", client, workers, SECONDS_EACH)
     chosen = np.sort(shuffled[:_ANCHORS])
     anchors = {name: stack(mixtures[number][name] for number in chosen) for name in books}
     rows = range(0, len(mixtures), _ANCHORS)
@@ -100,13 +99,12 @@ def train_kernel(
         weights, biases = _fit(usable[folds != fold], examples.tags[folds != fold], seed)
         held_out[folds == fold] = sigmoid(usable[folds == fold] @ weights + biases)
     weights, biases = _fit(similarities, examples.tags, seed)
-    used = weights.any(axis=1)
     return KernelClassifier(
         **examples.model_fields(),
         held_out=held_out[examples.tags > 0],
         vocabulary={key: array for name, book in books.items() for key, array in book.arrays(name).items()},
-        anchors={name: [part[used].astype(np.float16) for part in anchors[name]] for name in books},
-        weights=weights[used],
+        anchors={name: [part.astype(np.float16) for part in anchors[name]] for name in books},
+        weights=weights,
         biases=biases,
         rho=rho,
         relevance=relevance,
@@ -152,6 +150,8 @@ def _fit(similarities: np.ndarray, tags: np.ndarray, seed: int) -> tuple[np.ndar
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
 
+    # Centring the rows too takes out how typical an image is, which says nothing of its classes.
+    similarities = similarities - similarities.mean(axis=1, keepdims=True)
     centre = similarities.mean(axis=0)
     spread = (similarities - centre).std() + 1e-9
     features = (similarities - centre) / spread
@@ -165,4 +165,4 @@ def _fit(similarities: np.ndarray, tags: np.ndarray, seed: int) -> tuple[np.ndar
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
                 solver.fit(features[truths >= 0], truths[truths >= 0])
             weights[:, column], biases[column] = solver.coef_[0] / spread, solver.intercept_[0]
-    return weights, biases - centre @ weights
+    return weights - weights.mean(axis=0), biases - centre @ weights

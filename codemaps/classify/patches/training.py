@@ -7,9 +7,16 @@ import numpy as np
 
 from codemaps.classify.examples import Examples
 from codemaps.classify.model import BACKGROUND, UNKNOWN
-from codemaps.classify.patches.features import CHANNELS, CUTOFF, PatchCodes, fit_codebook, grid_patches
+from codemaps.classify.patches.features import (
+    CHANNELS,
+    CUTOFF,
+    SECONDS_EACH,
+    SIDE,
+    PatchCodes,
+    fit_codebook,
+    grid_patches,
+)
 from codemaps.classify.patches.logistic import fit_logistic
-from codemaps.classify.patches.reading import SIDE, over_examples
 from codemaps.classify.patches.segmenter import PatchSegmenter
 from codemaps.core.checks import checked_choice, checked_integer, checked_number
 from codemaps.encoders.codebook import Codebook
@@ -19,7 +26,7 @@ MAX_PATCH_CLASSES = 500
 _PATCHES = 160_000
 _PATCHES_AN_IMAGE = 2000
 _BATCH = 4096
-_BALANCE = 0.75  # a patch weighs its class's frequency to the minus this
+_BALANCE = 0.9  # a patch weighs its class's frequency to the power of minus this
 _ORDERS = {"fisher": 2, "bow": 0}
 _CLASSIFIERS = {"both": ("pc", "mpc"), "pc": ("pc",), "mpc": ("mpc",)}
 _HELD_OUT_IMAGES = 40
@@ -29,8 +36,8 @@ _THRESHOLDS = 50
 class Sample(NamedTuple):
     """Labelled patches."""
 
-    truths: np.ndarray  # (n,) a column or BACKGROUND
     images: np.ndarray  # (n,) the example that each came from
+    truths: np.ndarray  # (n,) a column or BACKGROUND
     texture: np.ndarray  # (n, D) float16 descriptors
     colour: np.ndarray
 
@@ -67,8 +74,10 @@ def train_patches(
         )
 
     each = min(_PATCHES // len(examples) + 1, _PATCHES_AN_IMAGE)
-    parts = over_examples(partial(_sample_patches, count=each, side=side, seed=seed), examples, client, workers)
-    sample = Sample(*map(np.concatenate, zip(*parts, strict=True)))
+    draw = partial(_sample_patches, count=each, side=side, seed=seed)
+    truths, *descriptors = zip(*examples.map(draw, "Sampling", client, workers, SECONDS_EACH), strict=True)
+    images = np.arange(len(examples)).repeat([len(some) for some in truths])
+    sample = Sample(images, *map(np.concatenate, (truths, *descriptors)))
     if not (sample.truths >= 0).any():
         raise InputError(f"no labelled object covers a patch's centre at {side} px; give larger regions or raise side")
     sample = sample.take(np.random.default_rng(seed).permutation(len(sample.truths)))
@@ -96,16 +105,16 @@ def train_patches(
     return model
 
 
-def _sample_patches(examples: Examples, number: int, count: int, side: int, seed: int) -> Sample:
-    """Patches labelled by their centres. Small objects get more than their share."""
-    image = examples.collection.photo(int(examples.ids[number]), side).pixels
+def _sample_patches(examples: Examples, number: int, count: int, side: int, seed: int) -> list[np.ndarray]:
+    """The truths at some patches' centres, then their descriptors. Small objects get more than their share."""
+    image_id = int(examples.ids[number])
+    image = examples.collection.photo(image_id, side).pixels
     patches = {name: grid_patches(image, name) for name in CHANNELS}
     truths = patches["texture"].at_centres(examples.truth(number, (image.shape[1], image.shape[0])))
     known = np.flatnonzero(truths != UNKNOWN)
     areas = np.bincount(truths - UNKNOWN)[truths[known] - UNKNOWN]
-    chosen = known[np.argsort(np.random.default_rng([seed, number]).exponential(np.sqrt(areas)))[:count]]
-    descriptors = {name: patches[name].descriptors(chosen).astype(np.float16) for name in CHANNELS}
-    return Sample(truths[chosen], np.full(len(chosen), number), **descriptors)
+    chosen = known[np.argsort(np.random.default_rng([seed, image_id]).exponential(np.sqrt(areas)))[:count]]
+    return [truths[chosen], *(patches[name].descriptors(chosen).astype(np.float16) for name in CHANNELS)]
 
 
 def _fit(
