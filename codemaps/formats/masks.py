@@ -142,7 +142,7 @@ def _is_soft(values: np.ndarray, main: np.ndarray) -> bool:
     if len(np.unique(inner[other])) < 3:
         return False
     flat = (inner == values[:-2, :-2]) & (inner == values[2:, 2:]) & (inner == values[:-2, 2:])
-    return np.count_nonzero(flat & other) < np.count_nonzero(other) / 3
+    return bool(flat[other].mean() < 1 / 3)
 
 
 def _from_annotation(item: Any, size: Size | None, orientation: int, id: int | str | None) -> np.ndarray:

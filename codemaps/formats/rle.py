@@ -176,7 +176,7 @@ def _unpack(text: np.ndarray) -> np.ndarray:
     runs = np.empty(len(text), np.int64)
     count = value = shift = 0
     for character in text:
-        bits = np.int64(character) - 48
+        bits = int(character) - 48
         value |= (bits & 31) << shift
         shift = min(shift + 5, 60)
         if not bits & 32:

@@ -2,6 +2,7 @@
 
 import asyncio
 import hmac
+import ipaddress
 import json
 import time
 from collections.abc import Collection
@@ -11,7 +12,6 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from codemaps.server.limits import BODY_SECONDS, MAX_JSON_BYTES, Limits
 from codemaps.server.metrics import Metrics
-from codemaps.server.wire import is_loopback
 
 _HEADERS = [
     (b"content-security-policy", b"default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"),
@@ -25,6 +25,13 @@ _PUBLIC = ("/", "/docs", "/openapi.json", "/health")  # and /page/: none of thes
 class _Refusal(Exception):
     def __init__(self, status: int, error: str, detail: str, headers: dict[str, str] | None = None) -> None:
         self.response = Response(json.dumps({"error": error, "detail": detail}), status, headers, "application/json")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
 
 class Guard:

@@ -44,9 +44,11 @@ def conditions(where: Any) -> list[Condition] | None:
 
 
 def make_finder(collection: Collection, photos: Photos, body: schemas.Scan) -> Finder:
-    sides = [[make_example(collection, photos, item) for item in side] for side in (body.positive, body.negative)]
+    wanted, unwanted = (
+        [make_example(collection, photos, item) for item in side] for side in (body.positive, body.negative)
+    )
     options = body.model_dump(exclude={"positive", "negative", "compact", "where"}, exclude_none=True)
-    return Finder(collection, *sides, Options.of(**options | {"k": body.k, "where": conditions(body.where)}))
+    return Finder(collection, wanted, unwanted, Options.of(**options | {"k": body.k, "where": conditions(body.where)}))
 
 
 def make_example(collection: Collection, photos: Photos, item: schemas.Example) -> Example:

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import islice
 from pathlib import PurePath
 from typing import Annotated, Any
@@ -54,7 +55,7 @@ def search_routes(api: APIRouter, index: Index, photos: Photos) -> None:
 
     @api.post("/scan", **_returns(_LINES))
     def scan(body: schemas.Scan) -> Response:
-        """Every match in the collection, one hit a line, in no order of score. The first line holds the notes."""
+        """Every match, one hit a line, in no order of score, between a line of notes and a last one with `end` or `error`."""
         finder = queries.make_finder(index.collection, photos, body)
         return _lines({"notes": finder.notes}, (hit_to_json(hit, body.compact) for hit in finder.stream()))
 
@@ -138,13 +139,15 @@ def upload_routes(api: APIRouter, index: Index, photos: Photos) -> None:
 
 
 def sweep_routes(api: APIRouter, index: Index) -> None:
+    sweep = lru_cache(16)(index.sweeps.__getitem__)  # a Sweep keeps its model loaded, and follows new commits
+
     @api.get("/sweeps", response_model=list[schemas.Sweep])
     def sweeps() -> Response:
         """The stored sweeps."""
         return json_response(
             [
-                {"name": name, "classes": dict(sweep.classes), "background": sweep.background, "images": len(sweep)}
-                for name, sweep in index.sweeps.items()
+                {"name": each.name, "classes": each.classes, "background": each.background, "images": len(each)}
+                for each in map(sweep, index.sweeps)
             ]
         )
 
@@ -152,17 +155,17 @@ def sweep_routes(api: APIRouter, index: Index) -> None:
     def top(name: str, label: str, k: Count = 10, min_score: Score = None, compact: bool = False) -> Response:
         """The images that score highest for a class, with its regions."""
         started = time.perf_counter()
-        return _answer(index.sweeps[name].top(label, k=k, min_score=min_score), compact, started, [])
+        return _answer(sweep(name).top(label, k=k, min_score=min_score), compact, started, [])
 
     @api.get("/sweeps/scores", response_model=dict[str, float])
     def scores(name: str, id: Whole) -> Response:
         """One image's score for each class."""
-        return json_response(index.sweeps[name].scores(queries.image_info(index.collection, id).id))
+        return json_response(sweep(name).scores(queries.image_info(index.collection, id).id))
 
     @api.get("/sweeps/labels", **_returns(_PNG))
     def labels(name: str, id: Whole) -> Response:
         """One image's class ids, as a palette or 16-bit PNG."""
-        ids = index.sweeps[name].labels(queries.image_info(index.collection, id).id)
+        ids = sweep(name).labels(queries.image_info(index.collection, id).id)
         return Response(image_bytes(label_map_image(ids), "PNG", compress_level=1), media_type=_PNG)
 
     @api.get("/sweeps/table", **_returns(_ARROW))
@@ -170,15 +173,15 @@ def sweep_routes(api: APIRouter, index: Index) -> None:
         """Every image score of a sweep, as an Arrow stream."""
         import pyarrow as pa
 
-        scored, sink = index.sweeps[name].to_arrow(), pa.BufferOutputStream()
+        scored, sink = sweep(name).to_arrow(), pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, scored.schema) as writer:
             writer.write_table(scored)
         return Response(memoryview(sink.getvalue()), media_type=_ARROW)
 
     @api.get("/sweeps/findings", **_returns(_LINES))
     def findings(name: str, label: Annotated[list[str] | None, Query()] = None, min_score: Score = None) -> Response:
-        """A whole sweep, one image a line, after a line of notes."""
-        return _lines({"notes": []}, (found.to_json() for found in index.sweeps[name].findings(label, min_score)))
+        """A whole sweep, one image a line, framed as a scan is."""
+        return _lines({"notes": []}, (found.to_json() for found in sweep(name).findings(label, min_score)))
 
 
 def _returns(media_type: str) -> dict[str, Any]:
@@ -191,13 +194,14 @@ def _answer(hits: Hits, compact: bool, started: float, notes: list[str]) -> Resp
 
 
 def _lines(head: dict[str, Any], items: Iterator[dict[str, Any]]) -> Response:
-    """An error after the first line cannot change the status, so it becomes the last line."""
+    """The status is sent first, so the last line tells whether the stream is whole or has failed."""
 
     def blocks() -> Iterator[str]:
         yield json.dumps(head) + "\n"
         try:
             while block := "".join(json.dumps(item) + "\n" for item in islice(items, _LINES_AT_ONCE)):
                 yield block
+            yield '{"end": true}\n'
         except CodemapsError as error:
             yield json.dumps(error_to_json(error)[1]) + "\n"
 

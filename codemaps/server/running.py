@@ -14,8 +14,8 @@ from codemaps.errors import CodemapsError, InputError
 from codemaps.index import Index
 from codemaps.search.query import Query
 from codemaps.server.app import create_app
+from codemaps.server.guard import is_loopback
 from codemaps.server.limits import Limits
-from codemaps.server.wire import is_loopback
 
 MIN_TOKEN_LENGTH = 12
 
@@ -78,8 +78,11 @@ def _warm_up(index: Index, tell: Callable[[str], None]) -> None:
     with warnings.catch_warnings(action="ignore"):
         for mark in marks:
             with suppress(InputError):  # an image may be too small to mark
-                for hit in index.search(Query(int(ids[0]), **mark), include_query=True, k=2):  # type: ignore[arg-type]
+                for hit in index.search(Query(int(ids[0]), **mark), include_query=True, k=2):
                     hit.finding().to_json()
+    for sweep in index.sweeps.values():
+        with suppress(CodemapsError):
+            sweep.top(next(iter(sweep.classes)), k=1)
     try:
         index.collection.encode(np.random.default_rng(0).integers(0, 256, (96, 128, 3), np.uint8))
     except CodemapsError as error:

@@ -10,6 +10,8 @@ from codemaps.server.limits import MAX_EXAMPLES, MAX_K
 from codemaps.storage.filters import MAX_CONDITIONS
 
 Whole = Annotated[int, Field(ge=0, lt=2**53)]
+Pair = Annotated[list[Whole], Field(min_length=2, max_length=2)]
+Box = Annotated[list[Whole], Field(min_length=4, max_length=4)]
 Count = Annotated[int, Field(ge=1, le=MAX_K)]
 Lexes = Annotated[list[Annotated[int, Field(ge=0, lt=MAX_LEXES)]], Field(max_length=MAX_LEXES, fail_fast=True)]
 Condition = tuple[str, str, list[str | bool | int | float | None]]
@@ -26,7 +28,7 @@ class Body(BaseModel):
 class Mask(Body):
     """A COCO run-length mask."""
 
-    size: tuple[Whole, Whole]
+    size: Pair
     """Height and width"""
     counts: str | Annotated[list[Whole], Field(fail_fast=True)]
 
@@ -63,7 +65,9 @@ class Example(Body):
 class Scan(Body):
     """A search for every match. The options are those of `Index.search`."""
 
-    positive: Annotated[list[Example], Field(min_length=1, max_length=MAX_EXAMPLES)]
+    model_config = ConfigDict(json_schema_extra={"examples": [{"positive": [{"id": 0, "point": [10, 10]}]}]})
+
+    positive: Annotated[list[Example], Field(max_length=MAX_EXAMPLES)]
     negative: Annotated[list[Example], Field(max_length=MAX_EXAMPLES)] = []
     compact: bool = False
     """Send lattices and lex ids in place of masks, as the Python client asks"""
@@ -117,7 +121,7 @@ class Selection(Body):
 class Segment(Selection):
     label: str
     score: float
-    box: tuple[int, int, int, int]
+    box: Box
     """x0, y0, x1, y1; x1 and y1 are exclusive"""
 
 
@@ -126,7 +130,7 @@ class Hit(Selection):
     path: str
     page: int
     score: float
-    box: tuple[int, int, int, int]
+    box: Box
     segments: list[Segment]
     metadata: dict[str, Any]
 
@@ -139,7 +143,7 @@ class Answer(Body):
 
 
 class Photo(Body):
-    size: tuple[int, int]
+    size: Pair
     """Width and height, upright"""
     orientation: int
 

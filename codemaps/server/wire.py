@@ -1,7 +1,6 @@
 """What server and client share: hits and errors as they cross the wire."""
 
 import base64
-import ipaddress
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -43,13 +42,6 @@ def error_to_json(error: CodemapsError) -> tuple[int, dict[str, str]]:
 
 def error_from_json(item: Mapping[str, str]) -> CodemapsError:
     return _BY_NAME.get(item["error"], ServerError)(item["detail"])
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 def has_lexes(hit: Hit) -> bool:

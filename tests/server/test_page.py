@@ -114,7 +114,7 @@ def test_uploading_boxing_painting_filtering_and_thresholds(page, url, local, sc
     page.locator("#filter").fill("odd = 1")
     page.keyboard.press("Enter")
     assert len(settled(page, "Matches")) == 12
-    page.locator("#threshold").fill("1")
+    page.locator("#threshold").press("End")
     expect(page.locator("#empty")).to_contain_text("Lower the threshold")
     page.locator("#filter").fill("colour = red")
     page.keyboard.press("Enter")

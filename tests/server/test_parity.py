@@ -1,8 +1,8 @@
 """One suite for a local index and for the same index over HTTP."""
 
 import json
-import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -23,8 +23,8 @@ def plain(hits):
 
 
 def shows_cup(scenes, hit):
-    truth = np.asarray(Image.open(scenes.labels / os.path.basename(hit.path).replace("jpg", "png"))) == 1  # noqa: PTH119
-    return (truth & hit.mask).sum() > 0.5 * (truth | hit.mask).sum()
+    truth = np.asarray(Image.open(scenes.labels / f"{Path(hit.path).stem}.png")) == 1
+    return truth[hit.mask].mean() > 0.5
 
 
 def queries(scenes):

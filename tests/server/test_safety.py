@@ -97,6 +97,8 @@ def test_limits(serving, local, scenes):
             http.post("/api/select", json={"id": 0, "sketch": huge}),
             http.post("/api/search", content="[" * 100_000, headers={"Content-Type": "application/json"}),
         ]
+        with pytest.raises(codemaps.InputError, match="over the limit of 20,000 bytes"):
+            codemaps.connect(url).search(bytes(20_000_000))
     assert [answer.status_code for answer in answers] == [413] * 3 + [422] * 4 + [400]
     assert all(len(answer.json()["detail"]) < 200 for answer in answers)
 

@@ -17,10 +17,11 @@ def write_coco(findings: Iterable[Finding], path: Path, ids: ClassIds) -> None:
 def coco_text(findings: Iterable[Finding], ids: ClassIds) -> Iterator[str]:
     """The document in pieces. Annotations come first, as the images' names depend on all their paths."""
     yield '{"info": {"description": "Exported by Codemaps"}, "licenses": [], "annotations": ['
-    images, count = {}, 0
+    images: dict[int, tuple[str, int, int, int]] = {}
+    count = 0
     for finding in findings:
         image_id = int(finding.id)
-        images[image_id] = (finding.path, int(finding.page), *map(int, finding.size))
+        images[image_id] = (finding.path, int(finding.page), int(finding.size[0]), int(finding.size[1]))
         for instance in finding.instances:
             x0, y0, x1, y1 = instance.box
             count += 1
@@ -36,7 +37,7 @@ def coco_text(findings: Iterable[Finding], ids: ClassIds) -> Iterator[str]:
             }
             yield ("\n" if count == 1 else ",\n") + json.dumps(annotation)
     yield '\n], "images": ['
-    names = relative_names([path for path, *_ in images.values()])
+    names = relative_names([image[0] for image in images.values()])
     for number, (id, (path, page, width, height)) in enumerate(images.items()):
         image = {"id": id, "file_name": names[number], "width": width, "height": height, "path": path, "page": page}
         yield (",\n" if number else "\n") + json.dumps(image)

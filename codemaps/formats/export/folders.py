@@ -81,8 +81,8 @@ def _outlines(instance: Instance) -> list[np.ndarray]:
     mask = decode_rle(instance.rle, box=instance.box).view(np.uint8)
     contours, hierarchy = cv2.findContours(mask, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE, offset=instance.box[:2])
     parents = hierarchy.reshape(-1, 4)[:, 3]
-    outlines = {int(number): contours[number].reshape(-1, 2) for number in np.flatnonzero(parents < 0)}
-    for number in np.flatnonzero(parents >= 0):
+    outlines = {number: contours[number].reshape(-1, 2) for number in np.flatnonzero(parents < 0).tolist()}
+    for number in np.flatnonzero(parents >= 0).tolist():
         outlines[parents[number]] = _bridge(outlines[parents[number]], contours[number].reshape(-1, 2))
     return [np.resize(outline, (max(3, len(outline)), 2)) for outline in outlines.values()]
 

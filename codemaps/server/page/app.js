@@ -3,16 +3,16 @@
 import * as api from "./api.js";
 import { baseName, clearCards, makeCard, moveFocus, showVerdict } from "./cards.js";
 import { Stage } from "./stage.js";
-import { readAddress, state, toggleVerdict, verdictOf, writeAddress } from "./state.js";
+import { NO_THRESHOLD, readAddress, state, toggleVerdict, verdictOf, writeAddress } from "./state.js";
 
 const PAGE = 60;
 const HINTS = { point: "Click an object", box: "Drag a box around an object", paint: "Paint an object; Shift erases" };
-const NO_EXAMPLES = () => ({ accepted: [], rejected: [] });
+const afresh = () => ({ accepted: [], rejected: [], threshold: NO_THRESHOLD });
 const $ = (id) => document.getElementById(id);
 const sentence = (text) => text.slice(0, 1).toUpperCase() + text.slice(1);
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
-const stage = new Stage($("stage"), (mark) => go({ mark, sweep: null, ...NO_EXAMPLES() }));
+const stage = new Stage($("stage"), (mark) => go({ mark, sweep: null, ...afresh() }));
 let hits = null, sweeps = [], staged = null, more = null, took = "", work = new AbortController();
 
 function go(change) {
@@ -100,7 +100,7 @@ async function search(signal, k) {
 
 async function showSweep(signal, k) {
   const { name, label } = state.sweep;
-  const choose = (choice) => go({ sweep: { name, label: choice }, ...NO_EXAMPLES() });
+  const choose = (choice) => go({ sweep: { name, label: choice }, ...afresh() });
   const chip = (text) => Object.assign(document.createElement("button"), { textContent: text, ariaPressed: text === label, onclick: () => choose(text) });
   $("sweep-name").value = name;
   $("class-list").replaceChildren(...Object.values(sweeps.find((sweep) => sweep.name === name)?.classes ?? {}).map(chip));
@@ -116,7 +116,8 @@ function showHits(title, answer) {
     $("grid").append(makeCard(hit, { action: "Search from this hit", onOpen, onVerdict: (verdict) => judge(hit, verdict) }));
   }
   const scores = hits.map((hit) => hit.score);
-  Object.assign($("threshold"), { min: Math.floor(Math.min(0, ...scores)), max: Math.ceil(Math.max(1, ...scores)) });
+  const [low, high] = hits.length ? [Math.min(...scores), Math.max(...scores)] : [0, 1];
+  Object.assign($("threshold"), { min: Math.floor(100 * low - 1) / 100, max: Math.ceil(100 * high + 1) / 100 });
   applyThreshold();
 }
 
@@ -130,9 +131,9 @@ function applyThreshold() {
   });
   const shown = passing().length, taken = state.accepted.length;
   $("threshold").value = state.threshold;
-  $("threshold-value").value = state.threshold.toFixed(2);
+  $("threshold-value").value = state.threshold === NO_THRESHOLD ? "any" : state.threshold.toFixed(2);
   $("status").textContent = `${shown < hits.length ? `${shown} of ` : ""}${counted(hits.length, "photo")} in ${took}`;
-  $("download").textContent = `Download ${taken ? `${taken} accepted` : shown} as COCO`;
+  $("download").textContent = `Download ${taken || shown} as COCO`;
   $("download").disabled = !taken && !shown;
   showEmpty(!shown, hits.length ? "No hit scores this high. Lower the threshold." : "Nothing was found. Try another selection or filter.");
 }
@@ -168,7 +169,7 @@ function showExamples() {
 
 async function open(photo, mark) {
   scrollTo(0, 0);
-  await go({ photo, mark, sweep: null, ...NO_EXAMPLES() });
+  await go({ photo, mark, sweep: null, ...afresh() });
   if (!mark) $("stage").focus({ preventScroll: true });
 }
 
@@ -190,7 +191,7 @@ async function download() {
 
 function openSweep(name) {
   const sweep = sweeps.find((other) => other.name === name) ?? sweeps[0];
-  go({ photo: null, mark: null, sweep: { name: sweep.name, label: Object.values(sweep.classes)[0] }, ...NO_EXAMPLES() });
+  go({ photo: null, mark: null, sweep: { name: sweep.name, label: Object.values(sweep.classes)[0] }, ...afresh() });
 }
 
 function chooseTool(tool) {
@@ -238,8 +239,8 @@ function restore() {
 }
 
 for (const button of document.querySelectorAll("[data-tool]")) button.onclick = () => chooseTool(button.dataset.tool);
-$("browse").onclick = $("clear").onclick = () => go({ mark: null, sweep: null, ...NO_EXAMPLES() });
-$("whole").onclick = () => go({ mark: {}, ...NO_EXAMPLES() });
+$("browse").onclick = $("clear").onclick = () => go({ mark: null, sweep: null, ...afresh() });
+$("whole").onclick = () => go({ mark: {}, ...afresh() });
 $("refine").onclick = () => go({});
 $("sweeps").onclick = () => openSweep();
 $("sweep-name").onchange = (event) => openSweep(event.target.value);
@@ -257,7 +258,7 @@ $("filter-form").onsubmit = (event) => {
 };
 $("filter").oninput = ({ target }) => !target.value && state.where && go({ where: "" });
 $("threshold").oninput = ({ target }) => {
-  state.threshold = target.valueAsNumber;
+  state.threshold = target.valueAsNumber > Number(target.min) ? target.valueAsNumber : NO_THRESHOLD;
   applyThreshold();
 };
 $("threshold").onchange = () => writeAddress();

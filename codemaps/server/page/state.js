@@ -2,7 +2,8 @@
 
 import { rememberToken } from "./api.js";
 
-const BLANK = { photo: null, mark: null, sweep: null, where: "", threshold: 0, accepted: [], rejected: [] };
+export const NO_THRESHOLD = -1e9;
+const BLANK = { photo: null, mark: null, sweep: null, where: "", threshold: NO_THRESHOLD, accepted: [], rejected: [] };
 
 export const state = structuredClone(BLANK);
 
