@@ -45,3 +45,11 @@ def index(tmp_path_factory, photos, client):
     built = codemaps.create(tmp_path_factory.mktemp("store") / "photos.zarr", "fisher", gaussians=16, dims=128)
     built.add(photos, client=client)
     return built
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _without_waiting_for_the_disk():
+    """No test cuts the power, and one checks that every file is synced."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda descriptor: None)
+        yield

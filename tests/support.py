@@ -1,6 +1,11 @@
 """Tiny photos and a trivial encoder, so that tests of the store and its jobs spend their time there."""
 
+import io
 import os
+import socket
+import subprocess
+import sys
+import tarfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -73,3 +78,34 @@ def contents(index):
     }
     assert len(found) == len(index)
     return found
+
+
+def write_shard(path, photos):
+    """A WebDataset shard in which each photo has a .cls file."""
+    Path(path).parent.mkdir(exist_ok=True)
+    with tarfile.open(path, "w", format=tarfile.USTAR_FORMAT) as tar:
+        for number, photo in enumerate(map(Path, photos)):
+            tar.add(photo, photo.name)
+            label = tarfile.TarInfo(f"{photo.stem}.cls")
+            label.size = 1
+            tar.addfile(label, io.BytesIO(b"%d" % number))
+    return str(Path(path).resolve())
+
+
+def python(code, *arguments, **options):
+    """Start a Python process that can import this module."""
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    command = [sys.executable, "-c", f"import sys\nfrom tests.support import *\n{code}", *map(str, arguments)]
+    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True, **options)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]

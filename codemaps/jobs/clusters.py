@@ -113,7 +113,6 @@ class _LocalCluster:
                 self.close()
             if not self._client:
                 self._scratch = tempfile.TemporaryDirectory(prefix="codemaps-", ignore_cleanup_errors=True)
-                self._path = list(sys.path)
             # Workers are started first, so that they import while the scheduler does.
             started = [self._spawn() for _ in range(least - len(self._processes))]
             self._processes += started
@@ -140,6 +139,7 @@ class _LocalCluster:
             scheduler_kwargs={"dashboard": False, "allowed_failures": 0, "worker_ttl": "1000 days"},
         )
         self._client = Client(self._scheduler, set_as_default=False)
+        self._path = list(sys.path)  # workers find a user's own encoder by it
         atexit.register(self.close)
         threading.Thread(target=self._supervise, args=(self._client,), daemon=True).start()
 

@@ -7,7 +7,8 @@ import shutil
 import threading
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from codemaps.errors import StoreError
 from codemaps.remote import Options, bucket_errors, connect_bucket, split_bucket
 
 Buffer = Any  # bytes, a memoryview or a contiguous array
+_CONCURRENT_WRITES = 9
 _MAX_OPEN_FILES = 128  # macOS allows a process 256
 
 
@@ -109,10 +111,8 @@ class Disk(Backend):
     def put_folder(self, folder: str, files: dict[str, Sequence[Buffer]]) -> None:
         paths = {self._root / folder / name: pieces for name, pieces in files.items()}
         try:
-            for path, pieces in paths.items():
-                _write(path, pieces)
-            for parent in {path.parent for path in paths} | {(self._root / folder).parent}:
-                _sync_folder(parent)
+            _together(_write, paths, paths.values())
+            _together(_sync_folder, {path.parent for path in paths} | {(self._root / folder).parent})
         except OSError as error:
             self.delete_folder(folder)
             raise self._write_error(error) from error
@@ -146,6 +146,12 @@ class Disk(Backend):
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         remedy = "free some space" if full else "check that it is writable, on a file system with hard links,"
         return StoreError(f"cannot write to {self.location}: {error.strerror}; {remedy} and run this again")
+
+
+def _together(write: Callable[..., None], *arguments: Iterable[Any]) -> None:
+    """A write mostly waits, for an fsync or for a server, and writes that wait together share the wait."""
+    with ThreadPoolExecutor(_CONCURRENT_WRITES) as pool:
+        list(pool.map(write, *arguments))
 
 
 def _write(path: Path, pieces: Sequence[Buffer]) -> None:
@@ -199,8 +205,7 @@ class Bucket(Backend):
         return [path.rpartition("/")[2] for path in paths]
 
     def put_folder(self, folder: str, files: dict[str, Sequence[Buffer]]) -> None:
-        for name, pieces in files.items():
-            self.put(f"{folder}/{name}", b"".join(pieces))
+        _together(self.put, (f"{folder}/{name}" for name in files), map(b"".join, files.values()))
 
     def put(self, key: str, data: bytes, *, exclusive: bool = False) -> None:
         from obstore.exceptions import AlreadyExistsError

@@ -41,7 +41,7 @@ def catalogue_contents(infos: Sequence[ImageInfo], offsets: np.ndarray) -> Conte
 def _to_json(info: ImageInfo) -> bytes:
     defaults = ImageInfo._field_defaults
     plain = {name: value for name, value in info._asdict().items() if name != "id" and value != defaults.get(name)}
-    return json.dumps(plain, separators=",:").encode()
+    return json.dumps(plain, separators=(",", ":")).encode()
 
 
 class Catalogue:

@@ -146,4 +146,6 @@ def _key(number: int) -> str:
 
 
 def _serialise(plain: dict[str, Any]) -> bytes:
-    return group_json({"checksum": xxh3_64_hexdigest(json.dumps(plain, separators=",:").encode()), "manifest": plain})
+    return group_json(
+        {"checksum": xxh3_64_hexdigest(json.dumps(plain, separators=(",", ":")).encode()), "manifest": plain}
+    )

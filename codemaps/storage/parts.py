@@ -6,7 +6,7 @@ import re
 import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,7 +36,9 @@ def is_part(path: str) -> bool:
 
 
 def group_json(attributes: Mapping[str, Any]) -> bytes:
-    return json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}, separators=",:").encode()
+    return json.dumps(
+        {"zarr_format": 3, "node_type": "group", "attributes": attributes}, separators=(",", ":")
+    ).encode()
 
 
 def write_part(backend: Backend, kind: str, contents: Contents, attributes: Mapping[str, Any]) -> PartRef:
@@ -63,17 +65,16 @@ def write_part(backend: Backend, kind: str, contents: Contents, attributes: Mapp
 
 
 def _array_json(dtype: np.dtype, shape: tuple[int, ...]) -> bytes:
+    grid = {"name": "regular", "configuration": {"chunk_shape": [max(1, side) for side in shape]}}
+    return json.dumps(_array_metadata(dtype) | {"shape": shape, "chunk_grid": grid}, separators=(",", ":")).encode()
+
+
+@cache
+def _array_metadata(dtype: np.dtype) -> dict[str, Any]:
     import zarr
 
-    array = zarr.create_array(
-        {},
-        shape=shape,
-        dtype=dtype,
-        chunks=tuple(max(1, side) for side in shape),
-        compressors=None,
-        chunk_key_encoding={"name": "default", "separator": "."},
-    )
-    return json.dumps(array.metadata.to_dict(), separators=",:").encode()
+    keys: Any = {"name": "default", "separator": "."}
+    return zarr.create_array({}, shape=(1,), dtype=dtype, compressors=None, chunk_key_encoding=keys).metadata.to_dict()
 
 
 def _chunk_key(name: str, dimensions: int) -> str:

@@ -37,8 +37,7 @@ def failing_from(write, error):
     with pytest.MonkeyPatch.context() as patch:
         whole = backend._write
         patch.setattr(backend, "_write", guarded(whole, lambda path, pieces: whole(path, [b"".join(pieces)[:9]])))
-        patch.setattr(backend, "_sync_folder", lambda _: None)
-        patch.setattr(os, "fsync", lambda _: None)
+        patch.setattr(backend, "_CONCURRENT_WRITES", 1)
         patch.setattr(os, "link", guarded(os.link))
         patch.setattr(os, "replace", guarded(os.replace))
         if isinstance(error, Crash):
@@ -109,3 +108,18 @@ def test_a_commit_whose_reply_was_lost_counts_once(tmp_path, client, monkeypatch
     monkeypatch.setattr(backend.Disk, "put", put_twice)
     assert index.add(write_photos(tmp_path, 2), client=client).added == 2
     assert (index.info()["commits"], len(contents(index))) == (1, 2)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="folders cannot be synced here")
+def test_all_that_a_manifest_names_is_synced_before_it_appears(tmp_path, client, monkeypatch):
+    index, photos, synced, link = colour_index(tmp_path / "store"), write_photos(tmp_path, 2), set(), os.link
+
+    def publish(draft, path):
+        parts = [*(tmp_path / "store/records").rglob("*"), *(tmp_path / "store/catalogues").rglob("*")]
+        assert {path.stat().st_ino for path in [draft, *parts] if "-" in str(path.relative_to(tmp_path))} <= synced
+        assert draft.stat().st_ino in synced
+        link(draft, path)
+
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.add(os.fstat(descriptor).st_ino))
+    monkeypatch.setattr(os, "link", publish)
+    assert index.add(photos, client=client).added == 2

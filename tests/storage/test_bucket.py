@@ -1,0 +1,100 @@
+"""Stores and sources on a real MinIO, which these tests start on loopback."""
+
+import os
+import shutil
+import subprocess
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import pytest
+
+import codemaps
+from codemaps.remote import Options, connect_bucket
+from codemaps.storage.sharding import build_shard
+from tests.support import colour_index, contents, free_port, write_photos, write_shard
+
+pytestmark = [
+    pytest.mark.skipif(not shutil.which("minio"), reason="MinIO's server is not on the PATH"),
+]
+SECRET = "dummy-secret-key"
+
+
+@pytest.fixture(scope="module")
+def options(tmp_path_factory):
+    folder, address = tmp_path_factory.mktemp("minio"), f"127.0.0.1:{free_port()}"
+    (folder / "bucket").mkdir()
+    settings = {"ROOT_USER": "dummy", "ROOT_PASSWORD": SECRET, "BROWSER": "off", "UPDATE": "off"}
+    environment = os.environ | {f"MINIO_{name}": value for name, value in settings.items()}
+    server = subprocess.Popen(["minio", "server", "--quiet", "--address", address, folder], env=environment)
+    for _ in range(600):
+        with suppress(httpx.TransportError):
+            if httpx.get(f"http://{address}/minio/health/cluster", trust_env=False).is_success:
+                break
+        time.sleep(0.1)
+    yield {"endpoint": f"http://{address}", "access_key_id": "dummy", "secret_access_key": SECRET}
+    server.kill()
+    server.wait()
+
+
+@pytest.fixture
+def place():
+    return f"s3://bucket/{uuid.uuid4().hex}"
+
+
+def test_a_store_in_a_bucket_equals_one_on_disk(options, place, tmp_path, client):
+    photos = write_photos(tmp_path / "photos", 7)
+    indexes = colour_index(tmp_path / "store"), colour_index(f"{place}/my store", storage_options=options)
+    for index in indexes:
+        index.add(photos, client=client)
+        index.remove(photos[2])
+        index.compact(retention=0)
+        assert build_shard(index.store, 0, 7)
+        assert index.verify()
+    on_disk, in_bucket = ([(h.path, h.score, h.rle) for h in i.search(photos[0], k=3, shortlist=3)] for i in indexes)
+    assert on_disk == in_bucket
+    assert contents(indexes[0]) == contents(codemaps.open(f"{place}/my store/", storage_options=options))
+    bucket = connect_bucket("bucket", Options(options))
+    assert not any(SECRET.encode() in bytes(bucket.get(item["path"]).bytes()) for item in bucket.list().collect())
+
+
+def test_sources_in_a_bucket(options, place, tmp_path, client):
+    photos, bucket = write_photos(tmp_path / "photos", 4), connect_bucket("bucket", Options(options))
+    prefix = place.removeprefix("s3://bucket/")
+    files = {"a/x [1].PNG": photos[0], "a/y.png": photos[1], "ab/z.png": photos[1], "a/._junk.png": photos[1]}
+    for name, path in (files | {"a/part.tar": write_shard(tmp_path / "part.tar", photos[2:])}).items():
+        bucket.put(f"{prefix}/{name}", Path(path).read_bytes())
+    bucket.put(f"{prefix}/list.csv", b"path,site\nab/z.png,north\n")
+    index = colour_index(tmp_path / "store", source_options=options)
+    assert index.add(f"{place}/a", client=client).added == 4
+    assert index.add(f"{place}/list.csv", client=client).added == 1
+    assert index.add(f"{place}/*/*.png", client="none needed").unchanged == 2
+    assert index.paths("site = north") == [f"{place}/ab/z.png"]
+    [hit] = index.search(photos[3], k=1)
+    assert (hit.path, index.collection.photo(hit.id).size) == (f"{place}/a/part.tar::0003.png", (32, 24))
+    bucket.delete(f"{prefix}/a/y.png")
+    assert index.add(f"{place}/a/", prune=True).removed == 1
+
+
+def test_racing_writers_in_a_bucket(options, place, tmp_path, client):
+    photos = write_photos(tmp_path / "photos", 8)
+    with ThreadPoolExecutor(4) as pool:
+        reports = pool.map(
+            lambda n: colour_index(place, storage_options=options).add(photos[n:], client=client), range(4)
+        )
+        assert sum(report.added for report in reports) == 8
+    assert sorted(contents(colour_index(place, storage_options=options))) == photos
+
+
+def test_errors_are_one_line_and_hold_no_credentials(options, place):
+    with pytest.raises(codemaps.NotFoundError, match="no store at"):
+        codemaps.open(place, storage_options=options)
+    for wrong in ({"secret_access_key": "WRONG-SECRET"}, {"no_such_option": "WRONG-SECRET"}):
+        with pytest.raises(codemaps.CodemapsError) as caught:
+            codemaps.open(place, storage_options=options | wrong)
+        assert "WRONG-SECRET" not in str(caught.value)
+        assert "\n" not in str(caught.value)
+    assert SECRET not in repr(Options(options))
