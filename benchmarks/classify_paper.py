@@ -59,7 +59,7 @@ def table_1(split: Split, encoders: dict[str, Any]) -> None:
     print("Table 1: regression on overlap for region hypotheses\n\n| encoding | normalised | mIoU | mAP |\n|-|-|-|-|")
     for name, encoder in encoders.items():
         with tempfile.TemporaryDirectory() as scratch:
-            index = codemaps.create(Path(scratch, "store.zarr"), encoder, lexes=100, compress=False)
+            index = codemaps.create(Path(scratch, "store.zarr"), replace(encoder, lexes=100), compress=False)
             index.add(split.train + split.test, workers=1)
             for normalise in (False, True):
                 model = index.train(
@@ -86,8 +86,10 @@ def table_3(split: Split, encoders: dict[str, Any]) -> None:
                 times = timings(replace(encoder, kernel=kernel), split.test[:TIMED], len(labels.classes))
                 print(f"| {name} | {kernel} | {scores[0]:.3f} | {scores[1]:.3f} | {times[0]:.0f} | {times[1]:.0f} |")
     with tempfile.TemporaryDirectory() as scratch:
-        settings = {"kernel": "hellinger", "lattice": "grid", "lexes": GRID[0] * GRID[1], "compress": False}
-        with codemaps.create(Path(scratch, "store.zarr"), encoders["Fisher"], **settings) as index:
+        settings = {"kernel": "hellinger", "lattice": "grid", "lexes": GRID[0] * GRID[1]}
+        with codemaps.create(
+            Path(scratch, "store.zarr"), replace(encoders["Fisher"], **settings), compress=False
+        ) as index:
             index.add(paths, workers=1)
             for method in ("pyramid", "linear"):
                 model = index.train(labels, method=method, images=split.train, workers=1)

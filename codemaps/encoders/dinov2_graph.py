@@ -123,19 +123,18 @@ class _Graph:
         class_token = self.op("Expand", self.weights["embeddings.cls_token"] + table[0], one_per_image)
         return self.op("Concat", class_token, tokens, axis=1)
 
-    def normed_linears(self, tokens: str, norm: str, projections: list[str]) -> list[str]:
+    def normed_linear(self, tokens: str, norm: str, *projections: str) -> str:
         """A layer norm and the projections that read it, sharing each channel's gain so that both quantise well."""
         gain, shift = self.affine(norm)
-        parts = [self.affine(name) for name in projections]
-        kept = np.sqrt(np.linalg.norm(np.concatenate([weight * gain for weight, _ in parts]), axis=0)) + 1e-9
-        normed = self.norm(tokens, kept, np.zeros_like(shift))
-        return [self.linear(normed, weight * gain / kept, bias + weight @ shift) for weight, bias in parts]
+        weight, bias = (np.concatenate(parts) for parts in zip(*map(self.affine, projections), strict=True))
+        kept = np.sqrt(np.linalg.norm(weight * gain, axis=0)) + 1e-9
+        return self.linear(self.norm(tokens, kept, np.zeros_like(shift)), weight * gain / kept, bias + weight @ shift)
 
     def attention(self, queries: str, keys: str, values: str) -> str:
         """One head at a time, which keeps the scores in the cache and lets them be computed in int8."""
         heads = self.width // _HEAD_WIDTH
-        if self.int8:  # the softmax ignores what all keys share, so no levels need be spent on it
-            keys = self.op("Sub", keys, self.op("ReduceMean", keys, axes=[1]))
+        if self.int8:  # the softmax ignores what all keys share, so no levels need be spent on their mean
+            keys = self.op("Sub", keys, self.op("MatMul", self.op("Softmax", self.log_sizes), keys))
         keys = self.op("Transpose", keys, perm=[0, 2, 1])
         parts = zip(
             self.split(queries, heads, 2), self.split(keys, heads, 1), self.split(values, heads, 2), strict=True
@@ -157,9 +156,10 @@ class _Graph:
 
     def layer(self, tokens: str, name: str) -> str:
         projections = [f"{name}.attention.attention.{part}" for part in ("query", "key", "value")]
-        mixed = self.attention(*self.normed_linears(tokens, f"{name}.norm1", projections))
+        mixed = self.attention(*self.split(self.normed_linear(tokens, f"{name}.norm1", *projections), 3, 2))
         tokens = self.residual(tokens, mixed, f"{name}.attention.output.dense", f"{name}.layer_scale1")
-        hidden = self.op("Gelu", *self.normed_linears(tokens, f"{name}.norm2", [f"{name}.mlp.fc1"]), domain=_CONTRIB)
+        hidden = self.normed_linear(tokens, f"{name}.norm2", f"{name}.mlp.fc1")
+        hidden = self.op("FastGelu" if self.int8 else "Gelu", hidden, domain=_CONTRIB)
         return self.residual(tokens, hidden, f"{name}.mlp.fc2", f"{name}.layer_scale2")
 
     def residual(self, tokens: str, branch: str, projection: str, layer_scale: str) -> str:

@@ -17,7 +17,7 @@ DEFAULT_MODEL = "facebook/dinov2-small"
 DEFAULT_DIGEST = "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1"
 FOLDER_VARIABLE, CACHE_VARIABLE = "CODEMAPS_DINOV2", "CODEMAPS_CACHE"
 
-_GRAPH_VERSION = 2  # raise it when dinov2_graph.py changes what it writes
+_GRAPH_VERSION = 3  # raise it when dinov2_graph.py changes what it writes
 _SUPPORTED = {"model_type": "dinov2", "patch_size": 14, "hidden_act": "gelu", "use_swiglu_ffn": False}
 
 
