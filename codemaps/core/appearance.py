@@ -1,11 +1,18 @@
 """What the examples of a search say the object looks like, and what it does not."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from codemaps.core.packed import PackedCodemaps
+
 _INSIDE_LOOKS, _OUTSIDE_LOOKS = 8, 16
+_REJECTION = 0.4  # how far the direction turns away from what sets the negatives apart
+_LEAST_OUTSIDE = 0.05
 _RIDGE = 0.02
 _RIDGE_STEPS = 6
 
@@ -23,6 +30,10 @@ class Lexes(NamedTuple):
         lengths = np.sqrt(np.einsum("ij,ij->i", encodings, encodings))
         return cls(encodings * (1 / np.maximum(lengths, np.float32(1e-20)))[:, None], lengths, areas, edges)
 
+    @classmethod
+    def stored(cls, packed: PackedCodemaps, image: int) -> "Lexes":
+        return cls.of(packed.encodings(image), packed.areas[packed.lexes_of(image)], packed.edges_of(image))
+
     def pool(self, shares: np.ndarray) -> np.ndarray:
         """The unit encoding of a region that holds the given share of each lex."""
         return unit((shares * self.lengths).astype(np.float32) @ self.units)
@@ -36,48 +47,64 @@ class Marked(NamedTuple):
     outside: np.ndarray  # (n,) float32: the share that is known not to be
 
 
-class Appearance(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Appearance:
     direction: np.ndarray  # (D,) of unit length: regions are grown towards it
+    correction: np.ndarray  # (D,) what the collection adds to it; see core.expansion
     weights: np.ndarray  # (D,) and bias: a ridge classifier of lexes, 1 inside and -1 outside
     bias: float
     inside: np.ndarray  # (looks, D) of unit length: typical lexes of the object
-    outside: np.ndarray  # and of everything else; none if the examples show nothing else
+    outside: np.ndarray  # and of everything else
     area: float  # the object's typical share of an image
 
+    @cached_property
+    def probes(self) -> np.ndarray:
+        """All that completion multiplies lexes by, as one matrix."""
+        return np.vstack([self.weights, self.correction, self.inside, self.outside], dtype=np.float32)
 
-def learn_appearance(positives: Sequence[Marked], negatives: Sequence[Marked] = ()) -> Appearance:
-    """The `inside` of a negative is a region that the user rejected."""
-    pooled = np.array([example.lexes.pool(example.inside) for example in positives])
-    direction = unit(pooled.mean(axis=0))
+
+def learn_appearance(
+    positives: Sequence[Marked], negatives: Sequence[Marked] = (), usual: np.ndarray | None = None
+) -> Appearance:
+    """The `inside` of a negative is a region that the user rejected.
+
+    `usual` holds (images, looks, D) looks of other images. They stand in for the background where the examples
+    show none, as a whole image or a tight crop does.
+    """
+    direction = unit(np.sum([example.lexes.pool(example.inside) for example in positives], axis=0))
     if negatives:
-        rejected = np.array([example.lexes.pool(example.inside) for example in negatives])
-        direction = unit(direction - 0.3 * rejected.mean(axis=0))
-    examples = [*positives, *negatives]
-    units = np.concatenate([example.lexes.units for example in examples])
-    inside = [_shares(example.inside, example) for example in positives]
-    outside = [_shares(example.outside, example) for example in positives]
-    inside += [np.zeros_like(example.inside) for example in negatives]
-    outside += [_shares(example.inside, example) for example in negatives]
-    pro, contra = _total_of_one(np.concatenate(inside)), _total_of_one(np.concatenate(outside))
-    is_inside = np.concatenate([e.inside >= min(0.5, e.inside.max()) for e in examples]) & (pro > 0)
-    is_outside = np.concatenate([e.outside > 0.8 for e in positives] + [e.inside > 0.8 for e in negatives])
-    is_outside &= ~is_inside
-    area = np.exp(np.mean([np.log(example.inside @ example.lexes.areas) for example in positives]))
+        rejected = np.mean([example.lexes.pool(example.inside) for example in negatives], axis=0)
+        direction = unit(direction - _REJECTION * (rejected - (rejected @ direction) * direction))
+    sides = [(example.lexes, example.inside, example.outside) for example in positives]
+    sides += [(example.lexes, np.zeros_like(example.inside), example.inside) for example in negatives]
+    if usual is not None and len(usual) and max(e.outside @ e.lexes.areas for e in positives) < _LEAST_OUTSIDE:
+        looks = np.concatenate(usual)
+        unlike = looks[np.argsort(looks @ direction)[: len(looks) // 2]]
+        ones = np.ones(len(unlike), np.float32)
+        sides.append((Lexes(unlike, ones, ones, np.empty((0, 2), np.uint16)), 0 * ones, ones))
+
+    units = np.concatenate([lexes.units for lexes, _, _ in sides]) if len(sides) > 1 else sides[0][0].units
+    pro = _total_of_one(np.concatenate([_total_of_one(inside * lexes.areas) for lexes, inside, _ in sides]))
+    contra = _total_of_one(np.concatenate([_total_of_one(outside * lexes.areas) for lexes, _, outside in sides]))
+    is_inside = np.concatenate([mostly(inside) for _, inside, _ in sides])
+    is_outside = np.concatenate([outside > 0.8 for _, _, outside in sides]) & ~is_inside
     return Appearance(
         direction,
+        np.zeros_like(direction),
         *_ridge(units, pro, contra),
         typical_looks(units[is_inside], pro[is_inside], _INSIDE_LOOKS),
         typical_looks(units[is_outside], contra[is_outside], _OUTSIDE_LOOKS),
-        float(area),
+        math.exp(sum(math.log(example.inside @ example.lexes.areas) for example in positives) / len(positives)),
     )
+
+
+def mostly(shares: np.ndarray) -> np.ndarray:
+    """The lexes that a mark mostly covers, or else the one that it covers best."""
+    return (shares > 0) & (shares >= min(0.5, shares.max()))
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.maximum(np.sqrt(np.einsum("...i,...i", vectors, vectors)), 1e-20)[..., None]
-
-
-def _shares(marks: np.ndarray, example: Marked) -> np.ndarray:
-    return _total_of_one(marks * example.lexes.areas)
 
 
 def _total_of_one(weights: np.ndarray) -> np.ndarray:

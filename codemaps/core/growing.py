@@ -13,6 +13,7 @@ from codemaps.core.packed import PackedCodemaps
 from codemaps.core.quantiser import EXACT
 
 SEEDS = 3
+SIZE_PRIOR = 0.4
 _TINY = 1e-30
 
 
@@ -22,7 +23,7 @@ class Grown(NamedTuple):
     pooled: np.ndarray  # (m, D) float32: their l2-normalised encodings
 
 
-def grow(packed: PackedCodemaps, direction: np.ndarray, size_prior: float = 0.0) -> Grown:
+def grow(packed: PackedCodemaps, direction: np.ndarray, size_prior: float = SIZE_PRIOR) -> Grown:
     """In each image, grow the lexes most like the unit vector `direction` for as long as their score rises.
 
     While growing, G_ii counts as (1 + size_prior) G_ii, which favours regions of many lexes. The scores are exact.

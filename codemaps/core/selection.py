@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from codemaps.core.appearance import Lexes, Marked, learn_appearance
-from codemaps.core.completion import complete, label_parts
+from codemaps.core.appearance import Lexes, Marked
+from codemaps.core.completion import label_parts
 
 
 def object_in_box(lexes: Lexes, cover: np.ndarray) -> Marked:

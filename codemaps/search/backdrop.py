@@ -30,7 +30,7 @@ def _sample_looks(snapshot: Snapshot) -> np.ndarray:
     looks, size = [], 0
     for key in sorted(by_content)[:IMAGES]:
         packed = snapshot.read([by_content[key]])
-        lexes = Lexes.of(packed.encodings(0), packed.areas, packed.edges)
+        lexes = Lexes.stored(packed, 0)
         looks.append(np.resize(typical_looks(lexes.units, lexes.areas, LOOKS), (LOOKS, packed.dims)))
         if (size := size + packed.codes.nbytes) > _MOST_BYTES:
             break

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from codemaps.collection import Collection
-from codemaps.core.appearance import Lexes, Marked
+from codemaps.core.appearance import Lexes, Marked, mostly
 from codemaps.core.codemap import Codemap
 from codemaps.core.lattice import Lattice
 from codemaps.core.selection import object_in_box, object_under
@@ -51,7 +51,7 @@ def resolve(collection: Collection, example: Example) -> Resolved:
     image_id = collection.snapshot.find(hit.path, hit.page)
     # The lex ids of a hit from another store, or from before its file changed, would mean nothing here.
     if image_id is not None and hit.lattice and hit.lattice == collection.snapshot.lattice_bytes(image_id):
-        lexes = _stored_lexes(collection, image_id)
+        lexes = Lexes.stored(collection.snapshot.read([image_id]), 0)
         inside, known = (_members(item, len(lexes.areas)) for item in (chosen, hit))
     else:
         image = _open(collection, Query(hit.path if image_id is None else image_id, page=hit.page))
@@ -67,7 +67,7 @@ def select(collection: Collection, query: Query) -> Hit:
     """The lexes that a mark stands for, as a hit in the query's own image."""
     image = _open(collection, query)
     inside, info = _mark(image, query)[0].inside, image.info
-    shapes = [(1.0, np.flatnonzero(inside >= min(0.5, inside.max())))]
+    shapes = [(1.0, np.flatnonzero(mostly(inside)))]
     hit = Hit.from_info(collection, info, 1.0, shapes, "query", encode_lattice(image.lattice))
     if info.id >= 0:
         return hit
@@ -81,11 +81,6 @@ def _members(hit: Hit, lexes: int) -> np.ndarray:
     return members
 
 
-def _stored_lexes(collection: Collection, image_id: int) -> Lexes:
-    packed = collection.snapshot.read([image_id])
-    return Lexes.of(packed.encodings(0), packed.areas, packed.edges)
-
-
 def _open(collection: Collection, query: Query) -> _Image:
     snapshot, image, info = collection.snapshot, query.image, None
     if isinstance(image, Integral):
@@ -95,7 +90,7 @@ def _open(collection: Collection, query: Query) -> _Image:
     elif isinstance(image, str | os.PathLike):
         info = collection.indexed_info(image, query.page)
     if info is not None:
-        return _Image(info, _stored_lexes(collection, info.id), decode_lattice(snapshot.lattice_bytes(info.id)))
+        return _Image(info, Lexes.stored(snapshot.read([info.id]), 0), decode_lattice(snapshot.lattice_bytes(info.id)))
     codemap = image if isinstance(image, Codemap) else collection.encode(image, query.page)
     name = canonical(image) if isinstance(image, str | os.PathLike) else ""
     lexes = Lexes.of(codemap.encodings, codemap.lattice.areas, codemap.lattice.edges)

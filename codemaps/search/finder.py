@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -10,7 +11,9 @@ import numpy as np
 
 from codemaps.collection import Collection
 from codemaps.core.appearance import learn_appearance
+from codemaps.core.expansion import MATCHES, correction
 from codemaps.errors import InputError
+from codemaps.search.backdrop import backdrop
 from codemaps.search.duplicates import DuplicateFilter
 from codemaps.search.examples import resolve
 from codemaps.search.hits import Hit, Hits
@@ -40,10 +43,14 @@ class Finder:
         wanted, unwanted = ([resolve(collection, example) for example in side] for side in (positives, negatives))
         self.notes = [item.note for item in wanted + unwanted if item.note]  # for the user to read
         self._own = np.array(sorted({item.id for item in wanted + unwanted if item.id is not None}), np.int64)
-        appearance = learn_appearance([item.marked for item in wanted], [item.marked for item in unwanted])
-        ranker = Ranker(collection, options, appearance, np.zeros_like(appearance.direction))
-        self._first = ranker.grow(self._shortlist(appearance.direction, SHORTLIST, None, self._own))
-        self._ranker = ranker.corrected(self._first)
+        usual = backdrop(collection)
+        appearance = learn_appearance([item.marked for item in wanted], [item.marked for item in unwanted], usual)
+        self.ranker = Ranker(collection, options, appearance)
+        self._first = first = self.ranker.grow(self._shortlist(SHORTLIST, None, self._own))
+        if len(first.ids):
+            best = first.grown.pooled[ranked(first.ids, first.grown.scores)[:MATCHES]]
+            extra = correction(appearance.direction, best, usual, len(wanted))
+            self.ranker = Ranker(collection, options, replace(appearance, correction=extra))
 
     def best(self) -> Hits:
         """The best k hits. The shortlist widens while area limits or duplicates leave too few."""
@@ -55,7 +62,7 @@ class Finder:
             if count == SHORTLIST and options.where is None and not options.include_query:
                 ids, matches = self._first.ids, self._first_matches()
             else:
-                ids = self._shortlist(self._ranker.appearance.direction, count, self._allowed, self._left_out)
+                ids = self._shortlist(count, self._allowed, self._left_out)
                 matches = self._ranked_matches(ids)
             hits = Hits(self._hits(matches))
             if len(hits) == options.k or len(ids) < count or not options.drops_hits:
@@ -79,19 +86,19 @@ class Finder:
         ids = self._collection.snapshot.ids() if self._allowed is None else self._allowed
         return ids[~np.isin(ids, self._left_out)]
 
-    def _shortlist(self, key: np.ndarray, count: int, allowed: np.ndarray | None, left_out: np.ndarray) -> np.ndarray:
-        keys = self._collection.keys(key[None])
+    def _shortlist(self, count: int, allowed: np.ndarray | None, left_out: np.ndarray) -> np.ndarray:
+        keys = self._collection.keys(self.ranker.appearance.direction[None])
         ids = self._collection.snapshot.shortlist(keys, count + len(left_out), allowed)[0]
         return ids[(ids[:, None] != left_out).all(axis=1)][:count]
 
     def _first_matches(self) -> Iterator[Match]:
         batch = self._first
-        return self._in_order(batch.ids, self._ranker.scores(batch), lambda rows: self._ranker.matches(batch, rows))
+        return self._in_order(batch.ids, self.ranker.scores(batch), lambda rows: self.ranker.matches(batch, rows))
 
     def _ranked_matches(self, ids: np.ndarray) -> Iterator[Match]:
         scored = [(ids[:0], np.empty(0, np.float32)), *self._map(Ranker.score_images, np.sort(ids))]
         kept, scores = (np.concatenate(column) for column in zip(*scored, strict=True))
-        return self._in_order(kept, scores, lambda rows: self._ranker.match_images(kept[rows]))
+        return self._in_order(kept, scores, lambda rows: self.ranker.match_images(kept[rows]))
 
     def _in_order(
         self, ids: np.ndarray, scores: np.ndarray, outline: Callable[[np.ndarray], list[Match]]
@@ -126,7 +133,7 @@ class Finder:
         size = max(1, _BATCH_BYTES * len(packed) // max(packed.codes.nbytes + packed.cosines.nbytes, 1))
         batches = [ids[start : start + size] for start in range(0, len(ids), size)]
         if self._client is None:
-            yield from (work(self._ranker, batch) for batch in batches)
+            yield from (work(self.ranker, batch) for batch in batches)
             return
         from codemaps.jobs import cluster, run_tasks
         from codemaps.jobs.tasks import threads
@@ -134,7 +141,7 @@ class Finder:
         with cluster(self._client) as client:
             each = min(max(len(batches) // (2 * max(threads(client), 1)), 1), _TASK_BATCHES)
             tasks = (batches[start : start + each] for start in range(0, len(batches), each))
-            for _, results in run_tasks(client, _run_batches, tasks, shared=(work, self._ranker)):
+            for _, results in run_tasks(client, _run_batches, tasks, shared=(work, self.ranker)):
                 yield from results
 
 

@@ -7,8 +7,6 @@ from typing import Any
 
 from codemaps.errors import InputError
 
-MAX_EXPAND = 32
-
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
@@ -18,7 +16,7 @@ class Options:
     exhaustive: bool = False  # grow regions in every image, not only in a shortlist
     shortlist: int | None = None  # how many images to grow regions in; by default it follows k
     complete: bool = True  # False: the greedy regions, as grown
-    expand: int = 5  # how many of the best matches join the query; 0 for plain cosines
+    expand: bool = True  # correct the scores by the collection; False gives plain cosines
     include_query: bool = False  # let the examples' own images be hits
     min_area: float = 0.0  # limits on a segment, as shares of its image
     max_area: float = 1.0
@@ -36,8 +34,6 @@ class Options:
         for name, count in (("k", self.k), ("shortlist", self.shortlist)):
             if count is not None and (not isinstance(count, Integral) or count < 1):
                 raise InputError(f"{name} must be a whole number of at least 1, not {count!r}")
-        if not isinstance(self.expand, Integral) or not 0 <= self.expand <= MAX_EXPAND:
-            raise InputError(f"expand must be a whole number from 0 to {MAX_EXPAND}, not {self.expand!r}")
         if self.min_score is not None and not _between(self.min_score, -math.inf, 1):
             raise InputError(f"min_score must be a number of at most 1, the best score, not {self.min_score!r}")
         if not (_between(self.min_area, 0, 1) and _between(self.max_area, self.min_area, 1)):

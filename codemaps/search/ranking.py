@@ -1,17 +1,16 @@
 """Scoring and outlining a batch of stored images. This is the work that Dask tasks do."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from codemaps.collection import Collection
 from codemaps.core.appearance import Appearance, Lexes
-from codemaps.core.completion import complete, split_regions
-from codemaps.core.expansion import corrected_scores, correction
+from codemaps.core.completion import complete
+from codemaps.core.expansion import corrected_scores
 from codemaps.core.growing import Grown, grow
 from codemaps.core.packed import PackedCodemaps
-from codemaps.search.backdrop import backdrop
 from codemaps.search.options import Options
 
 
@@ -38,21 +37,15 @@ class Ranker:
     collection: Collection
     options: Options
     appearance: Appearance
-    correction: np.ndarray  # see core.expansion
 
     def grow(self, ids: np.ndarray) -> Batch:
         packed = self.collection.snapshot.read(ids)
-        return Batch(ids, packed, grow(packed, self.appearance.direction, self.collection.encoder.size_prior))
-
-    def corrected(self, batch: Batch) -> "Ranker":
-        """This ranker with its query expanded by the best regions of `batch`."""
-        if not (self.options.expand and len(batch.ids)):
-            return self
-        best = batch.grown.pooled[ranked(batch.ids, batch.grown.scores)[: self.options.expand]]
-        return replace(self, correction=correction(self.appearance.direction, best, backdrop(self.collection)))
+        return Batch(ids, packed, grow(packed, self.appearance.direction))
 
     def scores(self, batch: Batch) -> np.ndarray:
-        return corrected_scores(batch.grown.scores, batch.grown.pooled, self.correction)
+        if not self.options.expand:
+            return batch.grown.scores
+        return corrected_scores(batch.grown.scores, batch.grown.pooled, self.appearance.correction)
 
     def matches(self, batch: Batch, rows: np.ndarray) -> list[Match]:
         """Outline the given images of `batch`. One with no segment inside the limits is left out."""
@@ -60,12 +53,10 @@ class Ranker:
         for row in rows.tolist():
             span, score = packed.lexes_of(row), float(scores[row])
             grown, areas = batch.grown.members[span], packed.areas[span]
-            shapes = [(score, np.flatnonzero(grown))]
             if options.complete:
-                lexes = Lexes.of(packed.encodings(row), areas, packed.edges_of(row))
-                shapes = split_regions(
-                    lexes, complete(lexes, grown, self.appearance), grown, score, self.appearance.direction
-                )
+                shapes = complete(Lexes.stored(packed, row), grown, score, self.appearance)
+            else:
+                shapes = [(score, np.flatnonzero(grown))]
             if options.limits_area:
                 shapes = [shape for shape in shapes if options.allows_area(float(areas[shape[1]].sum()))]
             if shapes and shapes[0][0] >= options.lowest_score:
