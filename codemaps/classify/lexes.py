@@ -22,7 +22,7 @@ _PENALTY = 2e-5  # on the squared weights, against a loss of total weight 1
 _BALANCE = 0.25  # a class weighs its area to the power of 1 minus this
 _ITERATIONS = 60
 _SHARPNESS = 10  # of the vote among an image's lexes: exp(this * cosine)
-_VOTE_ROWS = 1024  # of the lexes' cosines at a time
+_VOTERS = 1024  # a tiled scan votes in bands of this many lexes, which keeps the time linear
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -88,9 +88,9 @@ def _vote(encodings: np.ndarray, areas: np.ndarray, chances: np.ndarray) -> np.n
     """Each lex's probabilities as the lexes that look like it see them."""
     units, votes = unit_rows(encodings.copy()), np.empty_like(chances)
     ballots = chances * areas[:, None]
-    for start in range(0, len(units), _VOTE_ROWS):
-        likeness = np.exp(_SHARPNESS * (units[start : start + _VOTE_ROWS] @ units.T))
-        votes[start : start + _VOTE_ROWS] = likeness @ ballots / (likeness @ areas)[:, None]
+    for run in (slice(start, start + _VOTERS) for start in range(0, len(units), _VOTERS)):
+        likeness = np.exp(_SHARPNESS * (units[run] @ units[run].T))
+        votes[run] = likeness @ ballots[run] / (likeness @ areas[run])[:, None]
     return votes
 
 

@@ -5,12 +5,11 @@ bias + pooled_gain * (score of the whole image) + peak_gain * (score of its best
 where both scores are l2-normalised, and come from the same lex scores w.h_i.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from codemaps.classify.model import MAX_CLASSES, Model, Predictions
 from codemaps.classify.scoring import best_columns, peak_scores, score_lexes
@@ -32,7 +31,8 @@ class LinearModel(Model):
     seconds_per_class = 4e-6
 
     weights: np.ndarray  # (classes, D)
-    bias: np.ndarray  # (classes,)
+    bias: Any = 0  # (classes,), or one for all
+    classes: Any = None  # also takes a list of names, which get the ids from 1
     # (classes,) each; set by training. Then `bias` puts a lex that is typical of no class at 0.
     pooled_gain: np.ndarray | None = None
     peak_gain: np.ndarray | None = None
@@ -40,31 +40,28 @@ class LinearModel(Model):
     vector_weights: np.ndarray | None = None  # (classes, d)
     labels_every_lex: bool = False  # with its best class; otherwise only those that stand out for a class present
 
-    @classmethod
-    def from_weights(
-        cls,
-        weights: ArrayLike,
-        bias: ArrayLike = 0,
-        classes: Sequence[str] | Mapping[int, str] | None = None,
-        **fields: Any,
-    ) -> "LinearModel":
-        """From (classes, D) weights of your own, in the space of `index.codemap(path).encodings`."""
+    def __post_init__(self) -> None:
         try:
-            matrix = np.array(weights, np.float32, ndmin=2)
-            offsets = np.array(np.broadcast_to(np.asarray(bias, np.float32), len(matrix)))
+            self.weights = np.array(self.weights, np.float32, ndmin=2)
+            self.bias = np.array(np.broadcast_to(np.asarray(self.bias, np.float32), len(self.weights)))
         except (TypeError, ValueError):
             raise InputError("give weights as a (classes, D) array, and one bias or one for each class") from None
-        if matrix.ndim != 2 or not 0 < len(matrix) <= MAX_CLASSES or not np.isfinite(np.c_[matrix, offsets]).all():
-            raise InputError(f"weights of shape {matrix.shape} are not 1 to {MAX_CLASSES:,} rows of finite numbers")
-        if classes is None:
-            classes = [str(number + 1) for number in range(len(matrix))]
-        pairs = classes.items() if isinstance(classes, Mapping) else enumerate(np.atleast_1d(classes), 1)
-        named = {int(class_id): str(name) for class_id, name in pairs}
-        if not len(set(named.values())) == len(named) == len(matrix) or min(named) < 0:
-            raise InputError(f"the weights have {len(matrix)} rows; give as many distinct class names, with ids from 0")
-        return cls(
-            weights=matrix, bias=offsets, classes=named, background=max(named) + 1 if 0 in named else 0, **fields
-        )
+        rows = len(self.weights)
+        if (
+            self.weights.ndim != 2
+            or not 0 < rows <= MAX_CLASSES
+            or not np.isfinite(np.c_[self.weights, self.bias]).all()
+        ):
+            raise InputError(
+                f"weights of shape {self.weights.shape} are not 1 to {MAX_CLASSES:,} rows of finite numbers"
+            )
+        given: Any = [str(row + 1) for row in range(rows)] if self.classes is None else self.classes
+        pairs = given.items() if isinstance(given, Mapping) else enumerate(np.atleast_1d(given), 1)
+        self.classes = {int(class_id): str(name) for class_id, name in pairs}
+        if not len(set(self.names)) == len(self.classes) == rows or min(self.classes) < 0:
+            raise InputError(f"the weights have {rows} rows; give as many distinct class names, with ids from 0")
+        if self.background in self.classes:
+            self.background = max(self.classes) + 1
 
     def apply(self, collection: "Collection", ids: np.ndarray, allowed: np.ndarray | None) -> Predictions:
         packed = collection.snapshot.read(ids)

@@ -39,7 +39,7 @@ class ClassifyMethods:
         recall: float = 0.95,
         negative: Any = None,
         name: str = "match",
-        weights: ArrayLike | None = None,
+        weights: Any = None,
         bias: ArrayLike = 0,
         classes: Sequence[str] | Mapping[int, str] | None = None,
         **options: Any,
@@ -70,7 +70,9 @@ class ClassifyMethods:
         if options or method or images or negative or prior not in ("auto", None):
             raise InputError("weights of your own are used as they are; give only task=, bias= and classes= with them")
         segments = checked_choice("task", task or "classify", training.METHODS) == "segment"
-        model = LinearModel.from_weights(weights, bias, classes, encoder=collection.digest, labels_every_lex=segments)
+        model = LinearModel(
+            weights=weights, bias=bias, classes=classes, encoder=collection.digest, labels_every_lex=segments
+        )
         if len(collection.snapshot):
             check_dims(model.weights, collection.snapshot.read(collection.snapshot.ids()[:1]))
         return model

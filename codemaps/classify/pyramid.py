@@ -11,7 +11,7 @@ from codemaps.classify.classifier import check_counter_examples, one_against_res
 from codemaps.classify.estimators import fit_ridge
 from codemaps.classify.examples import Examples
 from codemaps.classify.model import Model, Predictions
-from codemaps.core.codemap import region_norms
+from codemaps.classify.scoring import region_lengths
 from codemaps.core.pooling import PYRAMID, pyramid_regions
 from codemaps.storage.lattice_codec import decode_lattice
 
@@ -57,10 +57,9 @@ def _example_features(examples: Examples, number: int) -> np.ndarray:
 def _features(collection: "Collection", ids: np.ndarray) -> Iterator[np.ndarray]:
     packed = collection.snapshot.read(ids)
     for image, lattice in enumerate(collection.snapshot.lattices_bytes(ids)):
-        cells, gram = _cells(lattice), packed.stored_gram(image)
-        sums = cells @ packed.encodings(image)
-        norms = np.maximum(np.linalg.norm(sums, axis=1), 1e-15) if gram is None else region_norms(cells, gram)
-        yield (sums * (CELL_WEIGHTS / norms)[:, None]).ravel()
+        cells, encodings = _cells(lattice), packed.encodings(image)
+        norms = region_lengths(cells, encodings, packed.stored_gram(image))
+        yield (cells @ encodings * (CELL_WEIGHTS / norms)[:, None]).ravel()
 
 
 @lru_cache(maxsize=256)

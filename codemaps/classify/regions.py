@@ -14,8 +14,9 @@ from codemaps.classify.examples import Examples
 from codemaps.classify.hypotheses import Hypotheses, hierarchy, read_hypotheses
 from codemaps.classify.model import BACKGROUND, Model, Predictions, paint_lexes
 from codemaps.classify.sampling import Overlaps, labelled_codemap
+from codemaps.classify.scoring import region_lengths
 from codemaps.core.checks import checked_choice
-from codemaps.core.codemap import Codemap, region_norms
+from codemaps.core.codemap import Codemap
 from codemaps.errors import InputError
 
 if TYPE_CHECKING:
@@ -78,10 +79,8 @@ class RegionSegmenter(Model):
     def norms(self, codemap: Codemap, members: np.ndarray) -> list[np.ndarray]:
         if not self.normalise:
             return [np.ones(len(members), np.float32)] * len(self.spans)
-        if len(self.spans) == 1:
-            return [region_norms(members, codemap.gram)]
-        channels = (codemap.encodings[:, start:stop] for start, stop in self.spans)
-        return [region_norms(members, channel @ channel.T) for channel in channels]
+        gram = codemap.stored_gram if len(self.spans) == 1 else None
+        return [region_lengths(members, codemap.encodings[:, start:stop], gram) for start, stop in self.spans]
 
     def hypotheses(self, collection: "Collection", image_id: int, codemap: Codemap) -> Hypotheses:
         if self.proposals is None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from codemaps.classify.examples import Examples
 from codemaps.classify.model import UNKNOWN
+from codemaps.classify.scoring import region_lengths
 from codemaps.core.codemap import Codemap
 from codemaps.core.kernel import kernel
 from codemaps.core.lattice import Lattice
@@ -73,7 +74,8 @@ def _sample_image(examples: Examples, number: int, quota: int, context: bool) ->
 
     features = unit_rows(codemap.encodings.copy())
     if context:
-        image = np.broadcast_to(IMAGE_WEIGHT * codemap.pool(np.ones(len(features))), features.shape)
+        norm = region_lengths(np.ones((1, len(features)), np.float32), codemap.encodings, codemap.stored_gram)
+        image = np.broadcast_to(IMAGE_WEIGHT * codemap.encodings.sum(axis=0) / norm, features.shape)
         features = np.hstack([features, neighbour_means(features, codemap.lattice.edges), image])
     return features[lexes[taken]], columns[slots[taken]], weights
 

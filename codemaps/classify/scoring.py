@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from codemaps.classify.running import batches
+from codemaps.core.codemap import region_norms
 from codemaps.core.kernel import kernel
 from codemaps.core.packed import PackedCodemaps
 from codemaps.core.quantiser import dequantise
@@ -44,6 +45,15 @@ def best_lex_scores(collection: "Collection", ids: np.ndarray, weights: np.ndarr
     """`peak_scores` of indexed images."""
     stored = map(collection.snapshot.read, batches(collection, ids, len(weights)))
     return np.concatenate([peak_scores(*score_lexes(packed, weights)[:2], packed.starts) for packed in stored])
+
+
+def region_lengths(members: np.ndarray, encodings: np.ndarray, stored_gram: np.ndarray | None) -> np.ndarray:
+    """(R,) norms by the Gram matrix, or by summing where deriving it would cost more, as for a tiled scan."""
+    if stored_gram is not None:
+        return region_norms(members, stored_gram)
+    if len(members) > len(encodings):
+        return region_norms(members, encodings @ encodings.T)
+    return np.maximum(np.linalg.norm(members @ encodings, axis=1), _TINY)
 
 
 def image_of_lexes(starts: np.ndarray) -> np.ndarray:

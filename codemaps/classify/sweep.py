@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 from codemaps.classify.answers import Answer, stored_answers
 from codemaps.classify.model import Model, load_model
 from codemaps.classify.ranking import best_images
+from codemaps.classify.scoring import region_lengths
 from codemaps.core.checks import checked_integer, checked_number
-from codemaps.core.codemap import region_scores
 from codemaps.core.lattice import resize_nearest
 from codemaps.errors import InputError, NotFoundError
 from codemaps.formats.findings import Finding
@@ -79,10 +79,11 @@ class Sweep:
         """(R, classes) l2-normalised scores of pixel masks, or of (R, lexes) regions, from the stored lex scores."""
         answer = self._answer(image, page)
         lex_scores, codemap = answer.all_lex_scores(), answer.collection.codemap(answer.id)
-        given = np.asarray(regions)
+        given = np.asarray(list(regions) if isinstance(regions, Iterator) else regions)
         are_lexes = given.ndim in (1, 2) and given.shape[-1] == len(lex_scores) and given.shape != codemap.size[::-1]
-        members = np.atleast_2d(given) if are_lexes else codemap.regions(given)
-        return region_scores(members.astype(np.float32), lex_scores, codemap.gram) + answer.model.bias  # type: ignore[attr-defined]
+        members = (np.atleast_2d(given) if are_lexes else codemap.regions(given)).astype(np.float32)
+        norms = region_lengths(members, codemap.encodings, codemap.stored_gram)
+        return members @ lex_scores / norms[:, None] + getattr(answer.model, "bias", 0)
 
     def pyramid(self, image: Photo, page: int = 0) -> np.ndarray:
         """(8, classes): the scores of the whole image, of its 2x2 cells row by row, and of its three bands."""
