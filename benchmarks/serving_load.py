@@ -3,7 +3,7 @@
 python -m benchmarks.serving_load STORE [--queries 10000]
 
 It works on a copy of STORE, whose photos must be at hand. A quarter of them come and go. A hit is wrong unless its
-score and mask are those of an exhaustive search before the run, or if an image that never left is missing.
+score and mask are those of an exhaustive search before the run, or if the best of the images that stay is missing.
 """
 
 import argparse
@@ -22,7 +22,7 @@ import codemaps
 from benchmarks.serving import served
 
 CLIENTS, DISTINCT_QUERIES, K = 16, 40, 10
-OPTIONS = {"point": (100, 100), "expand": 0}  # expansion would make scores depend on which images are present
+OPTIONS = {"point": (100, 100), "expand": False}  # expansion would make scores depend on which images are present
 
 
 def churn(location, paths, stop, rounds):
@@ -35,23 +35,22 @@ def churn(location, paths, stop, rounds):
         rounds.value += 1
 
 
-def is_right(hits, truth, churned, own):
+def verdict(hits, truth, churned):
     found = [hit.path for hit in hits]
-    best_staying = next(path for path in truth if path not in churned)
-    outranked = len(hits) == K and hits[-1].score >= truth[best_staying].score
-    return (
-        len(set(found)) == K
-        and own not in found
-        and (best_staying in found or outranked)
-        and all(abs(hit.score - truth[hit.path].score) < 1e-3 for hit in hits)
-        and hits[0].rle == truth[hits[0].path].rle
-    )
+    if len(set(found)) != K or not set(found) <= set(truth):
+        return "wrong images"
+    if any(abs(hit.score - truth[hit.path].score) > 1e-3 for hit in hits) or hits[0].rle != truth[found[0]].rle:
+        return "wrong score or mask"
+    best_staying = next(hit for path, hit in truth.items() if path not in churned)
+    return "right" if best_staying.path in found or hits[-1].score >= best_staying.score else "best match missed"
 
 
 def load(location, count):
     index = codemaps.open(location)
     paths = sorted(index.paths())
     churned = paths[::4]
+    index.remove(churned)
+    index.add(churned, workers=1)  # as this machine encodes them, which is how they will come back
     asked = [path for path in paths if path not in churned][:: max(1, len(paths) * 3 // 4 // DISTINCT_QUERIES)]
     truths = {path: {hit.path: hit for hit in index.search(path, k=None, **OPTIONS)} for path in asked}
     context = multiprocessing.get_context("spawn")
@@ -70,7 +69,7 @@ def load(location, count):
         except codemaps.CodemapsError as error:
             return str(error), 0
         seconds = time.perf_counter() - started
-        return "right" if is_right(hits, truths[path], set(churned), path) else "wrong", seconds
+        return verdict(hits, truths[path], set(churned)), seconds
 
     with served(location) as (url, pid), ThreadPoolExecutor(CLIENTS) as pool:
         writer.start()

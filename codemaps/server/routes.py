@@ -55,7 +55,7 @@ def search_routes(api: APIRouter, index: Index, photos: Photos) -> None:
 
     @api.post("/scan", **_returns(_LINES))
     def scan(body: schemas.Scan) -> Response:
-        """Every match, one hit a line, in no order of score, between a line of notes and a last one with `end` or `error`."""
+        """Every match, one a line and unsorted, between a line of notes and one with `end` or `error`."""
         finder = queries.make_finder(index.collection, photos, body)
         return _lines({"notes": finder.notes}, (hit_to_json(hit, body.compact) for hit in finder.stream()))
 

@@ -77,7 +77,7 @@ class Scan(Body):
     exhaustive: bool | None = None
     shortlist: Annotated[int, Field(ge=1, le=20 * MAX_K)] | None = None
     complete: bool | None = None
-    expand: Annotated[int, Field(ge=0, le=MAX_K)] | None = None
+    expand: bool | None = None
     include_query: bool | None = None
     min_area: float | None = None
     max_area: float | None = None

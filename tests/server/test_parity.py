@@ -61,7 +61,7 @@ def test_every_query_finds_cups_and_the_same_ones(either, local, scenes, form):
         {},
         {"k": np.int64(30), "exhaustive": True, "include_query": True},
         {"k": None, "min_score": 0.2},
-        {"complete": False, "expand": 0, "shortlist": 12},
+        {"complete": False, "expand": False, "shortlist": 12},
         {"where": "odd = 1"},
         {"where": {"odd": {">": 0}, "path": "/"}},
         {"min_area": 0.05, "max_area": 0.5, "distinct": True},
