@@ -1,19 +1,55 @@
-"""From a rough mark to the object that it means: the one inside a box, or under a click."""
+"""From a mark to the object that it means: the one in a mask, inside a box, or under a click."""
 
 import numpy as np
 
-from codemaps.core.appearance import Lexes, Marked
-from codemaps.core.completion import label_parts
+from codemaps.core.appearance import Lexes, Marked, learn_appearance, mostly
+from codemaps.core.completion import label_parts, margins
+
+# Levels on scales that run from 0 at the background to 1 at the object.
+_BOX_LEVEL, _CLICK_LEVEL, _TWIN_LEVEL = 0.7, 0.55, 0.8
+_CLICK_SCORE, _CLICK_MARGIN = 0.9, -2.0
+_BOX_OUTSIDE = 0.3  # a lex with less of itself in the box lies outside it
+
+
+def object_in_mask(lexes: Lexes, inside: np.ndarray) -> Marked:
+    """All else is background but twins: the unmarked cows of a herd must not teach that cows are unwanted."""
+    members = mostly(inside)
+    likeness = _levels(lexes.units @ lexes.pool(inside), lexes, inside, 1 - inside)
+    parts = label_parts(members | (likeness > _TWIN_LEVEL), lexes.edges)
+    marked_parts = np.zeros(len(parts) + 1, bool)
+    marked_parts[parts[members]] = marked_parts[-1] = True
+    return Marked(lexes, inside, (1 - inside) * marked_parts[parts])
 
 
 def object_in_box(lexes: Lexes, cover: np.ndarray) -> Marked:
-    """`cover` is the share of each lex that lies in the box."""
-    return Marked(lexes, cover, 1 - cover)
+    """What the box holds and the rest of the image does not. `cover` is the share of each lex that is in the box."""
+    inside, outside = cover, (1 - cover) * (cover < _BOX_OUTSIDE)
+    for level in (1.0, _BOX_LEVEL) if outside.any() else ():
+        learnt = learn_appearance([Marked(lexes, inside, outside)])
+        nearest, other = ((looks @ lexes.units.T).max(axis=0, initial=0) for looks in (learnt.inside, learnt.outside))
+        levels = _levels(lexes.units @ learnt.weights + nearest - other, lexes, inside, outside)
+        inside = cover * (levels >= min(level, levels[cover > 0].max()))
+    return object_in_mask(lexes, inside)
 
 
 def object_under(lexes: Lexes, lex: int) -> Marked:
-    """The object that holds `lex`."""
+    """The connected lexes that are most like `lex`, completed as a hit would be."""
+    clicked = np.arange(len(lexes.areas)) == lex
     likeness = lexes.units @ lexes.units[lex]
-    parts = label_parts(likeness >= (1 + np.median(likeness)) / 2 * likeness[lex], lexes.edges)
-    inside = (parts == parts[lex]).astype(np.float32)
-    return Marked(lexes, inside, (likeness <= np.median(likeness)) * (1 - inside))
+    unlike = (likeness <= np.median(likeness)) & ~clicked
+    core = _part_at(lex, _levels(likeness, lexes, clicked, unlike) > _CLICK_LEVEL, lexes)
+    learnt = learn_appearance([Marked(lexes, core.astype(np.float32), (unlike & ~core).astype(np.float32))])
+    whole = _part_at(lex, margins(lexes, core, _CLICK_SCORE, learnt) > _CLICK_MARGIN, lexes)
+    return object_in_mask(lexes, whole.astype(np.float32))
+
+
+def _levels(values: np.ndarray, lexes: Lexes, inside: np.ndarray, outside: np.ndarray) -> np.ndarray:
+    """`values` rescaled so that their mean is 1 over `inside` and 0 over `outside`."""
+    high, low = ((side * lexes.areas) @ values / max(side @ lexes.areas, 1e-12) for side in (inside, outside))
+    return (values - low) / max(high - low, 1e-6)
+
+
+def _part_at(lex: int, region: np.ndarray, lexes: Lexes) -> np.ndarray:
+    region[lex] = True
+    parts = label_parts(region, lexes.edges)
+    return parts == parts[lex]

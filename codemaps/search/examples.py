@@ -12,7 +12,7 @@ from codemaps.collection import Collection
 from codemaps.core.appearance import Lexes, Marked, mostly
 from codemaps.core.codemap import Codemap
 from codemaps.core.lattice import Lattice
-from codemaps.core.selection import object_in_box, object_under
+from codemaps.core.selection import object_in_box, object_in_mask, object_under
 from codemaps.errors import InputError, NotFoundError
 from codemaps.formats.images import read_image
 from codemaps.formats.locations import canonical
@@ -127,7 +127,7 @@ def _mark(image: _Image, query: Query) -> tuple[Marked, float]:
     if not cover.any():
         name = "mask" if query.polygon is None else "polygon"
         raise InputError(f"the {name} is empty: it covers no pixel of the image; mark the object to search for")
-    marked = Marked(image.lexes, cover, 1 - cover) if query.box is None else object_in_box(image.lexes, cover)
+    marked = (object_in_mask if query.box is None else object_in_box)(image.lexes, cover)
     return marked, float(cover @ image.lexes.areas)
 
 
