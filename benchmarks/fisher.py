@@ -13,7 +13,8 @@ from threadpoolctl import threadpool_limits
 import codemaps
 from benchmarks import fisher_peers as peers
 from benchmarks.harness import Comparison, best_time, images_of, main
-from codemaps.encoders.handcrafted import FisherEncoder, spread
+from codemaps.encoders.handcrafted import FisherEncoder
+from codemaps.encoders.pipeline import spread
 from codemaps.formats.images import read_image, reduced_size
 
 PHOTOS = 12

@@ -17,7 +17,7 @@ from codemaps.classify.patches.maps import SIGMA
 from codemaps.classify.patches.meanshift import mean_shift
 from codemaps.classify.patches.segmenter import PatchSegmenter
 from codemaps.encoders.codebook import Codebook
-from codemaps.encoders.handcrafted import spread
+from codemaps.encoders.pipeline import spread
 
 PHOTOS = 8
 _STEP = 2

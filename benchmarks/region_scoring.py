@@ -16,7 +16,8 @@ import codemaps
 from benchmarks import fisher_peers as peers
 from benchmarks.fisher import PeerPipeline
 from benchmarks.harness import Comparison, best_time, images_of, main
-from codemaps.encoders.handcrafted import FisherEncoder, spread
+from codemaps.encoders.handcrafted import FisherEncoder
+from codemaps.encoders.pipeline import spread
 from codemaps.formats.images import read_image
 
 REGIONS = (1, 10, 100, 1000)
@@ -67,10 +68,10 @@ def peer_vectors(image: np.ndarray, encoder: FisherEncoder, peer: PeerPipeline) 
 
 def plot(panels: list[tuple[str, tuple[int, ...], dict[str, list[float]]]], target: Path) -> None:
     figure = Figure(figsize=(11, 3.2), layout="constrained")
-    for axes, (name, counts, curves) in zip(figure.subplots(1, len(panels)), panels, strict=True):
+    for axes, (name, counts, curves) in zip(figure.subplots(1, len(panels), sharey=True), panels, strict=True):
         for label, seconds in curves.items():
             axes.loglog(counts, seconds, "o-", label=label)
-        axes.set(xlabel=name, ylabel="seconds an image", ylim=(0.01, 50))
+        axes.set(xlabel=name, ylabel="seconds an image")
         axes.grid(alpha=0.3)
         axes.legend()
     figure.savefig(target, dpi=90)

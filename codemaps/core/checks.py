@@ -1,4 +1,4 @@
-"""Checks of settings, with one wording for their errors."""
+"""Checks of settings and arguments, with one wording for their errors."""
 
 from collections.abc import Collection
 from numbers import Integral, Real
@@ -26,3 +26,10 @@ def checked_choice(name: str, value: Any, choices: Collection[Any]) -> Any:
         if np.ndim(value) == 0 and choice == value:
             return choice
     raise InputError(f"{name} is {value!r}; choose from {', '.join(map(str, choices))}")
+
+
+def checked_rgb(image: np.ndarray) -> np.ndarray:
+    """Kernels check no bounds, so an array of another layout must not reach them."""
+    if image.ndim != 3 or image.shape[2] != 3 or image.dtype != np.uint8 or not image.size:
+        raise InputError(f"an image is {image.dtype} of shape {image.shape}; give (height, width, 3) uint8 RGB")
+    return np.ascontiguousarray(image)

@@ -6,10 +6,10 @@ widely weighs colour less, which keeps borders smooth in texture and noise.
 
 import numpy as np
 
+from codemaps.core.checks import checked_integer, checked_rgb
 from codemaps.core.components import connect_clusters
 from codemaps.core.kernel import kernel
 from codemaps.core.lattice import MAX_LEXES, Lattice
-from codemaps.errors import InputError
 
 _COMPACTNESS = 14.0  # the paper's m: the colour difference that costs as much as one grid step
 _TEXTURE = 0.5  # m^2 grows by this many times a cluster's colour variance
@@ -25,13 +25,10 @@ def slic(image: np.ndarray, lexes: int) -> Lattice:
     """Cut a (height, width, 3) uint8 RGB image into about `lexes` 4-connected lexes."""
     import cv2
 
-    if image.ndim != 3 or image.shape[2] != 3 or image.dtype != np.uint8 or not image.size:
-        raise InputError(f"SLIC needs a (height, width, 3) uint8 image, not {image.dtype} of shape {image.shape}")
-    if not 1 <= lexes <= MAX_LEXES:
-        raise InputError(f"lexes is {lexes:,}; choose from 1 to {MAX_LEXES:,}")
+    image, lexes = checked_rgb(image), checked_integer("lexes", lexes, 1, MAX_LEXES)
     height, width = image.shape[:2]
     rows, columns = _grid_shape(height, width, lexes)
-    smooth = cv2.GaussianBlur(np.ascontiguousarray(image), (3, 3), 0)
+    smooth = cv2.GaussianBlur(image, (3, 3), 0)
     planes = _colour_planes(smooth)
     stride = 2 if min(height / rows, width / columns) >= _COARSE_STEP else 1
     centres = _settle(np.ascontiguousarray(planes[:, ::stride, ::stride]), rows, columns)
@@ -96,8 +93,8 @@ def _assign(planes: np.ndarray, centres: np.ndarray, step_y: float, step_x: floa
     for cluster in range(len(centres)):
         c0, c1, c2, cy, cx, weight = centres[cluster]
         left = min(max(int(cx + 1 - span / 2), 0), width - span)
-        for x in range(span):
-            across[x] = ((left + x - cx) / step_x) ** 2
+        for offset in range(span):
+            across[offset] = ((left + offset - cx) / step_x) ** 2
         for y in range(max(int(cy + 1 - step_y), 0), min(int(cy + 1 + step_y), height)):
             down = np.float32(((y - cy) / step_y) ** 2)
             for offset in range(span):

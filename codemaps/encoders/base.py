@@ -81,11 +81,6 @@ class Encoder(ABC):
         """The columns of the stored encodings that late fusion may weigh apart."""
         return {self.name: slice(None)}
 
-    @property
-    def size_prior(self) -> float:
-        """Growing takes G_ii as this much larger, relatively, so that a region gains by having more lexes."""
-        return 0.0
-
     def working_side(self, size: tuple[int, int]) -> int:
         """The long side at which a photo of `size` = (width, height) is encoded. Photos are never enlarged."""
         if self.min_object is None:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from codemaps.core.checks import checked_rgb
 from codemaps.core.kernel import kernel
 
 CELL = 4  # pixels a side, at the patch's own scale
@@ -76,7 +77,7 @@ def extract_patches(image: np.ndarray, kind: Kind, scales: int, step: int = 1) -
 
     height, width = image.shape[:2]
     cells, corners, strides, grids = [], [], [], []
-    levels, offset = [np.ascontiguousarray(image)], 0
+    levels, offset = [checked_rgb(image)], 0
     for scale in range(scales):
         rows, columns = (max(round(length / CELL / 2 ** (scale / 2)), 1) for length in (height, width))
         # No step shrinks by more than 2, where bilinear sampling is a box filter and does not alias.

@@ -67,7 +67,7 @@ def _present_blocks(lexes: np.ndarray, word: int, blocks: np.ndarray, rows: np.n
             blocks[count, at] = lexes[lex, word, at]
             mass += abs(lexes[lex, word, at])
         rows[count] = lex
-        count += mass > 0
+        count += int(mass > 0)
     return count
 
 

@@ -35,4 +35,6 @@ def make_encoder(name: str, preset: str = "default", **settings: Any) -> Encoder
     known = [field.name for field in fields(cls) if field.init]
     if unknown := sorted(set(settings) - set(known)):
         raise InputError(f"{kind} has no setting {unknown[0]!r}; choose from {', '.join(known)}")
-    return cls(**cls.PRESETS[preset] | ({"model": model} if model else {}) | settings)
+    if model:
+        settings["model"] = model
+    return cls(**cls.PRESETS[preset] | settings)

@@ -1,10 +1,13 @@
 import json
+from copy import copy
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 from skimage import data
 from skimage.feature import fisher_vector
 from sklearn.mixture import GaussianMixture
@@ -15,6 +18,7 @@ from codemaps.encoders import statistics
 from codemaps.encoders.codebook import Codebook
 from codemaps.encoders.descriptors import KINDS, extract_patches
 from codemaps.encoders.handcrafted import BowEncoder, FisherEncoder
+from codemaps.encoders.pipeline import _fold
 from codemaps.encoders.reduction import Reduction
 from codemaps.encoders.registry import encoder_class, make_encoder
 from codemaps.errors import InputError
@@ -187,3 +191,34 @@ def test_encoding_needs_a_vocabulary_and_fitting_needs_images(pictures):
         FisherEncoder().encode(pictures[:1], [Lattice.grid(128, 128, 2, 2)])
     with pytest.raises(InputError, match="no images"):
         FisherEncoder().fit([])
+
+
+def test_a_swapped_vocabulary_is_used_and_one_of_other_settings_refused(fisher, pictures):
+    other, swapped = replace(fisher, seed=1).fit(pictures[0]), copy(fisher)
+    lattices = [fisher.make_lattice(pictures[0])]
+    swapped.encode(pictures[:1], lattices)
+    swapped.vocabulary = other.vocabulary
+    assert np.array_equal(*(encoder.encode(pictures[:1], lattices)[0].lexes for encoder in (swapped, other)))
+    with pytest.raises(InputError, match="other settings"):
+        replace(fisher, gaussians=13)
+
+
+def test_fitting_on_a_folder_equals_fitting_on_its_images(fisher, pictures, tmp_path):
+    for number, picture in enumerate(pictures):
+        Image.fromarray(picture).save(tmp_path / f"{number}.PNG")
+    for stray in ("notes.txt", "._0.PNG"):
+        (tmp_path / stray).write_text("no image")
+    np.testing.assert_allclose(
+        replace(fisher).fit(tmp_path).vocabulary["sift_means"], fisher.vocabulary["sift_means"], atol=1e-4
+    )
+
+
+def test_a_grey_array_does_not_reach_the_kernels(fisher, pictures):
+    with pytest.raises(InputError, match="uint8 RGB"):
+        fisher.encode([pictures[0][..., 0]], [Lattice.grid(128, 128, 2, 2)])
+
+
+def test_folding_a_long_image_vector_keeps_dot_products():
+    vectors = np.random.default_rng(0).poisson(1, (6, 50_000)).astype(np.float32)
+    folded = np.array([_fold(vector, 8192) for vector in vectors])
+    np.testing.assert_allclose(folded @ folded.T, vectors @ vectors.T, rtol=0.1)

@@ -41,5 +41,6 @@ def test_lexes_grow_before_a_scan_is_refused_and_the_remedy_works():
 
 def test_a_small_photo_keeps_its_usual_lexes():
     encoder = FisherEncoder(min_object=300)
+    assert not encoder.store_gram
     assert encoder.working_side((640, 480)) == encoder.side
     assert encoder.make_lattice(np.zeros((336, 448, 3), np.uint8)).lexes == pytest.approx(encoder.lexes, rel=0.1)
