@@ -1,10 +1,11 @@
 """What all benchmarks share: a side-by-side result, timing, and stores of the data sets."""
 
 import argparse
+import importlib
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import codemaps
@@ -52,6 +53,10 @@ def store(data: Path, work: Path, dataset: str, encoder: str) -> "codemaps.Index
     index = codemaps.create(work / f"{dataset}-{encoder}.zarr", encoder, exist_ok=True)
     index.add(images_of(data, dataset))
     return index
+
+
+def measure(name: str, data: Path, work: Path) -> list[dict]:
+    return [asdict(result) for result in importlib.import_module(f"benchmarks.{name}").run(data, work)]
 
 
 def main(run: Callable[[Path, Path], list[Comparison]]) -> None:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -51,7 +50,7 @@ class Access:
         """Refuses any choice that differs from what the store was created with."""
         recipe = store.view().manifest.encoding.settings
         stored = recipe["settings"] | {name: value for name, value in recipe.items() if name != "settings"}
-        custom = copy(encoder) if isinstance(encoder, Encoder) else None
+        custom = Recipe.choose(encoder, preset, lattice, **settings).encoder if isinstance(encoder, Encoder) else None
         if custom:
             custom.vocabulary = {}  # workers read it from the store
         asked: dict[str, Any] = {"compress": compress}

@@ -59,7 +59,7 @@ class Lattice:
     def coverage(self, mask: np.ndarray) -> np.ndarray:
         """(lexes,) float32: the share of each lex that a bool mask of the whole image, at any size, covers."""
         height, width = max(mask.shape[0], self.labels.shape[0]), max(mask.shape[1], self.labels.shape[1])
-        rows, columns = _nearest(self.labels.shape[0], height), _nearest(self.labels.shape[1], width)
+        rows, columns = nearest_indices(self.labels.shape[0], height), nearest_indices(self.labels.shape[1], width)
         return _coverage(self.labels, rows, columns, resize_nearest(mask, (width, height)), self.lexes)
 
 
@@ -67,10 +67,12 @@ def resize_nearest(array: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """Resample a label map or mask to `size` = (width, height) by pixel centres."""
     if array.shape == size[::-1]:
         return array
-    return array.take(_nearest(array.shape[1], size[0]), axis=1).take(_nearest(array.shape[0], size[1]), axis=0)
+    return array.take(nearest_indices(array.shape[1], size[0]), axis=1).take(
+        nearest_indices(array.shape[0], size[1]), axis=0
+    )
 
 
-def _nearest(source: int, target: int) -> np.ndarray:
+def nearest_indices(source: int, target: int) -> np.ndarray:
     return (2 * np.arange(target) + 1) * source // (2 * target)
 
 

@@ -32,9 +32,9 @@ def ensure_vocabulary(client: "Client", job: Job, listing: Listing, shown: bool)
     fitted_on = snapshot.manifest.encoding.fitted_on
     if job.recipe.needs_vocabulary:
         with progress("Fitting the vocabulary", shown=shown):
-            encoding = _fit(client, job, listing.sample(SPARE * wanted))
-        if encoding:
-            job.store.commit(lambda old: old if old.encoding.vocabulary else _adopt_first(job, old, encoding))
+            first = _fit(client, job, listing.sample(SPARE * wanted))
+        if first:
+            job.store.commit(lambda old: old if old.encoding.vocabulary else _adopt_first(job, old, first))
     elif fitted_on and 2 * fitted_on <= wanted and len(snapshot) + listing.work_count >= GROWTH * fitted_on:
         _refuse_if_swept(snapshot.manifest)
         indexed = [File(info.path, info.stamp, info.span) for info in snapshot.iter_infos()]

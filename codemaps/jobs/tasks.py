@@ -55,7 +55,7 @@ def run_task_groups(
     _check_resources(client, resources or {})
     pickled = cloudpickle.dumps(shared)
     payload = client.submit(bytes, pickled, pure=False)
-    items, finished, running = iter(items), as_completed(loop=client.loop), {}
+    items, finished, running = iter(items), as_completed(loop=client.loop), dict[Any, Any]()
 
     def fill() -> None:
         limit = window or 2 * max(1, threads(client))

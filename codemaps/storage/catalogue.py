@@ -56,7 +56,8 @@ class Catalogue:
         infos = []
         for image_id, plain in zip(self.ids[rows].tolist(), self.plain(rows), strict=True):
             pairs = {name: tuple(plain[name]) for name in ("size", "stamp", "span") if name in plain}
-            infos.append(ImageInfo(**{"metadata": {}, **plain, **pairs}, id=image_id))
+            plain.setdefault("metadata", {})
+            infos.append(ImageInfo(**plain | pairs, id=image_id))
         return infos
 
     def plain(self, rows: np.ndarray | None = None) -> Iterator[dict[str, Any]]:

@@ -12,14 +12,17 @@ A cursor walks the runs of the row above. With r the run `skip` places past the 
 
 import struct
 import zlib
+from typing import Any
 
 import numpy as np
 
 from codemaps.core.kernel import kernel
-from codemaps.core.lattice import Lattice
+from codemaps.core.lattice import MAX_LEXES, Lattice, nearest_indices
 
 _SKIPS, _SHIFTS, _NO_SHIFT = 8, 30, 14
 _LONG, _NEXT_LABEL, _SHORT = 240, 241, 242
+_wide: Any = np.int64  # numba would keep an unsigned value unsigned
+_ALL_LABELS = np.arange(MAX_LEXES, dtype=np.uint16)
 _SHAPE = struct.Struct("<II")
 
 
@@ -29,8 +32,25 @@ def encode_lattice(lattice: Lattice) -> bytes:
 
 
 def decode_lattice(data: bytes) -> Lattice:
-    symbols = np.frombuffer(zlib.decompress(data[_SHAPE.size :], wbits=-15), np.uint8)
-    return Lattice(_from_symbols(symbols, *_SHAPE.unpack_from(data)))
+    height, width = _SHAPE.unpack_from(data)
+    return Lattice(_painted(data, _ALL_LABELS, (width, height)))
+
+
+def decode_mask(data: bytes, region: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """`decode_lattice(data).mask(region, size)`, without making the label map."""
+    return _painted(data, region, size)
+
+
+def _painted(data: bytes, values: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    height, width = _SHAPE.unpack_from(data)
+    runs, row_starts = _from_symbols(
+        np.frombuffer(zlib.decompress(data[_SHAPE.size :], wbits=-15), np.uint8), height, width
+    )
+    picture = np.zeros(size[::-1], values.dtype)
+    # The first pixel at the new size whose centre lies past each old column's left edge.
+    columns = (2 * size[0] * np.arange(width + 1) + width - 1) // (2 * width)
+    _paint(picture, runs, row_starts, nearest_indices(height, size[1]), columns, values)
+    return picture
 
 
 @kernel
@@ -43,7 +63,7 @@ def _to_symbols(labels: np.ndarray) -> np.ndarray:
         row, above = runs[y & 1], runs[1 - (y & 1)]
         count, cursor, x = 0, 0, 0
         while x < width:
-            label, start = np.int64(labels[y, x]), x
+            label, start = _wide(labels[y, x]), x
             while x < width and labels[y, x] == label:
                 x += 1
             row[count, 0], row[count, 1] = label, x
@@ -70,30 +90,53 @@ def _to_symbols(labels: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _from_symbols(symbols: np.ndarray, height: int, width: int) -> np.ndarray:
-    labels = np.empty((height, width), np.uint16)
-    runs = np.zeros((2, width + _SKIPS, 2), np.int64)
-    at, highest = 0, -1
+def _from_symbols(symbols: np.ndarray, height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each run's label and end, and where each row's runs start."""
+    runs, row_starts = np.empty((len(symbols), 2), np.uint32), np.zeros(height + 1, np.int64)
+    at, count, highest = 0, 0, -1
     for y in range(height):
-        row, above, pixels = runs[y & 1], runs[1 - (y & 1)], labels[y]
-        count, cursor, x = 0, 0, 0
-        while x < width:
-            symbol = np.int64(symbols[at]) if at < len(symbols) else _LONG
-            size = 1 if symbol < _LONG else 2 if symbol == _NEXT_LABEL else 4 if symbol == _SHORT else 6
-            if at + size > len(symbols) or cursor > width:
-                raise ValueError("the lattice's bytes are damaged")
+        cursor, above_end, x = row_starts[max(y - 1, 0)], count, 0
+        while x < width and at < len(symbols):
+            symbol = _wide(symbols[at])
             if symbol < _LONG:
-                cursor += symbol // _SHIFTS + 1
-                label, end = above[cursor - 1, 0], above[cursor - 1, 1] + symbol % _SHIFTS - _NO_SHIFT
+                size, skip = 1, symbol * 137 >> 12  # symbol // 30
+                cursor += skip + 1
+                if cursor > above_end:
+                    break
+                label, end = (
+                    _wide(runs[cursor - 1, 0]),
+                    _wide(runs[cursor - 1, 1]) + symbol - skip * _SHIFTS - _NO_SHIFT,
+                )
             else:
-                word = 0
-                for byte in range(1, size):
-                    word |= np.int64(symbols[at + byte]) << 8 * (byte - 1)
+                size, word = 2 if symbol == _NEXT_LABEL else 4 if symbol == _SHORT else 6, 0
+                for byte in range(1, min(size, len(symbols) - at)):
+                    word |= _wide(symbols[at + byte]) << 8 * (byte - 1)
                 label, end = (highest + 1, x + word) if size == 2 else (word & 0xFFFF, x + (word >> 16))
                 highest = max(highest, label)
-            if not x < end <= width:
-                raise ValueError("the lattice's bytes are damaged")
-            pixels[x:end] = label
-            row[count, 0], row[count, 1] = label, end
+            if end <= x:
+                break
+            runs[count, 0], runs[count, 1] = label, end
             at, count, x = at + size, count + 1, end
-    return labels
+        if x != width:
+            raise ValueError("the lattice's bytes are damaged")
+        row_starts[y + 1] = count
+    return runs, row_starts
+
+
+@kernel
+def _paint(
+    picture: np.ndarray,
+    runs: np.ndarray,
+    row_starts: np.ndarray,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+) -> None:
+    for y in range(len(rows)):
+        pixels, start = picture[y], 0
+        for run in range(np.uint32(row_starts[rows[y]]), np.uint32(row_starts[rows[y] + 1])):
+            label, end = runs[run, 0], columns[runs[run, 1]]
+            if label < len(values) and values[label]:
+                for x in range(np.uint32(start), np.uint32(end)):
+                    pixels[x] = values[label]
+            start = end

@@ -157,9 +157,9 @@ class Manifest:
     @classmethod
     def parse(cls, plain: dict[str, Any], open_part: Callable[[PartRef], Part]) -> "Manifest":
         inline = tuple(map(SegmentRef.parse, plain["segments"]))
-        pages = (*map(RangeRef.parse, plain.pop("pages")), *([inline] if inline else []))
+        pages: Any = (*map(RangeRef.parse, plain.pop("pages")), *([inline] if inline else []))
         vocabulary = plain["encoding"]["vocabulary"]
-        parsed = {
+        parsed: dict[str, Any] = {
             "encoding": Encoding(**plain["encoding"] | {"vocabulary": vocabulary and PartRef(*vocabulary)}),
             "segments": SegmentList(pages, open_part),
             "removed": plain["removed"] and PartRef(*plain["removed"]),

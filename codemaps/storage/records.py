@@ -64,7 +64,8 @@ def parse_seeds(items: Sequence[Buffer], ids: np.ndarray) -> Seeds:
 
 
 def parse_codemaps(items: Sequence[Buffer]) -> PackedCodemaps:
-    scales, areas, edges, codes, norms, cosines = fields = [[], [], [], [], [], []]  # type: list[list[Buffer]]
+    fields: list[list[Buffer]] = [[], [], [], [], [], []]
+    scales, areas, edges, codes, norms, cosines = fields
     lex_counts, edge_counts, dims, bits, width = [0], [0], 0, 8, 0
     for item in items:
         lexes, edge_count, dims, bits, has_gram = _HEADER.unpack_from(item)

@@ -48,9 +48,9 @@ def verify(store: Store, *, repair: bool = False) -> Verification:
                     damaged.add(ref)
                 checked.add(ref)
             break
-    for ref in view.manifest.segments:
-        if {ref.records, ref.catalogue} & damaged:
-            _assess_segment(store, view, ref, report, repair)
+    for segment in view.manifest.segments:
+        if {segment.records, segment.catalogue} & damaged:
+            _assess_segment(store, view, segment, report, repair)
     if repair and damaged:
         store.commit(lambda manifest: _without(manifest, damaged))
     return report

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from codemaps import InputError, Lattice
-from codemaps.storage.lattice_codec import decode_lattice, encode_lattice
+from codemaps.storage.lattice_codec import decode_lattice, decode_mask, encode_lattice
 
 
 @st.composite
@@ -39,6 +39,13 @@ def test_coverage_is_the_share_of_each_lex_under_the_mask(lattice, scale):
 @given(lattices())
 def test_the_codec_is_lossless(lattice):
     assert np.array_equal(decode_lattice(encode_lattice(lattice)).labels, lattice.labels)
+
+
+@given(lattices(), st.integers(1, 70), st.integers(1, 70))
+def test_masks_from_the_bytes_equal_masks_from_the_label_map(lattice, width, height):
+    region = np.random.default_rng(width).random(lattice.lexes) < 0.5
+    mask = decode_mask(encode_lattice(lattice), region, (width, height))
+    assert np.array_equal(mask, region[lattice.resized((width, height))])
 
 
 def test_the_codec_refuses_bytes_that_do_not_fill_the_shape():

@@ -171,6 +171,12 @@ def test_an_existing_store_refuses_other_choices(store, tmp_path):
         codemaps.open(tmp_path / "store").add(write_photos(tmp_path / "photos", 1))
 
 
+def test_settings_override_those_of_an_encoder_object(tmp_path):
+    encoder = ColourEncoder()
+    chosen = codemaps.create(tmp_path / "store", encoder, lexes=6, lattice="slic").encoder
+    assert (chosen.lexes, chosen.lattice, encoder.lexes) == (6, "slic", 12)
+
+
 def test_work_goes_only_to_workers_with_the_resources(store, tmp_path, client):
     with pytest.raises(codemaps.InputError, match="no worker has the resources GPU=1"):
         store.add(write_photos(tmp_path / "photos", 1), client=client, resources={"GPU": 1})
