@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from codemaps.core.kernel import kernel
 from codemaps.core.packed import PackedCodemaps
+from codemaps.core.quantiser import EXACT
 
 _INSIDE_LOOKS, _OUTSIDE_LOOKS = 8, 16
 _REJECTION = 0.4  # how far the direction turns away from what sets the negatives apart
@@ -27,12 +29,14 @@ class Lexes(NamedTuple):
 
     @classmethod
     def of(cls, encodings: np.ndarray, areas: np.ndarray, edges: np.ndarray) -> "Lexes":
-        lengths = np.sqrt(np.einsum("ij,ij->i", encodings, encodings))
-        return cls(encodings * (1 / np.maximum(lengths, np.float32(1e-20)))[:, None], lengths, areas, edges)
+        units = np.array(encodings, np.float32, order="C")
+        return cls(units, _normalise(units), areas, edges)
 
     @classmethod
     def stored(cls, packed: PackedCodemaps, image: int) -> "Lexes":
-        return cls.of(packed.encodings(image), packed.areas[packed.lexes_of(image)], packed.edges_of(image))
+        encodings = packed.encodings(image)
+        units = encodings.copy() if packed.bits == EXACT else encodings  # exact ones are a view of the codes
+        return cls(units, _normalise(units), packed.areas[packed.lexes_of(image)], packed.edges_of(image))
 
     def pool(self, shares: np.ndarray) -> np.ndarray:
         """The unit encoding of a region that holds the given share of each lex."""
@@ -104,7 +108,9 @@ def mostly(shares: np.ndarray) -> np.ndarray:
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.maximum(np.sqrt(np.einsum("...i,...i", vectors, vectors)), 1e-20)[..., None]
+    units = np.array(vectors, np.float32, order="C")
+    _normalise(units.reshape(-1, units.shape[-1]))
+    return units
 
 
 def _total_of_one(weights: np.ndarray) -> np.ndarray:
@@ -136,4 +142,19 @@ def typical_looks(units: np.ndarray, weights: np.ndarray, count: int) -> np.ndar
     if len(units) <= count:
         return units
     homes = (units @ units[(2 * np.arange(count) + 1) * len(units) // (2 * count)].T).argmax(axis=1)
-    return unit(((homes == np.unique(homes)[:, None]) * weights) @ units)
+    return unit(((homes == np.bincount(homes).nonzero()[0][:, None]) * weights) @ units)
+
+
+@kernel
+def _normalise(rows: np.ndarray) -> np.ndarray:
+    """Scale each row to unit length in place, and give the lengths that they had."""
+    lengths = np.empty(len(rows), np.float32)
+    for row in range(len(rows)):
+        square = np.float32(0)
+        for dim in range(rows.shape[1]):
+            square += rows[row, dim] * rows[row, dim]
+        lengths[row] = np.sqrt(square)
+        inverse = np.float32(1 / max(lengths[row], 1e-20))
+        for dim in range(rows.shape[1]):
+            rows[row, dim] *= inverse
+    return lengths

@@ -7,7 +7,7 @@ sure each lex's neighbours are. `python -m benchmarks.fit_completion` fits the w
 
 import numpy as np
 
-from codemaps.core.appearance import Appearance, Lexes
+from codemaps.core.appearance import Appearance, Lexes, unit
 from codemaps.core.expansion import corrected_scores
 from codemaps.core.kernel import kernel
 
@@ -29,7 +29,7 @@ WEIGHTS = {
 }
 _WEIGHTS = np.array(list(WEIGHTS.values()), np.float32)
 _ROUGH_CLASSIFIER, _ROUGH_CONTRAST, _ROUGH_REGION, _ROUGH_LOG_AREA, _ROUGH_CONSTANT = 4.6, 3.3, 4.5, 0.45, -2.9
-_SPECK = 2.0  # a further part needs a lex with a sum this high
+_SPECK = 3.0  # a further part needs a lex with a sum this high
 
 
 def margins(lexes: Lexes, grown: np.ndarray, score: float, appearance: Appearance) -> np.ndarray:
@@ -45,18 +45,33 @@ def cues(lexes: Lexes, grown: np.ndarray, score: float, appearance: Appearance) 
 
 def complete(lexes: Lexes, grown: np.ndarray, score: float, appearance: Appearance) -> list[tuple[float, np.ndarray]]:
     """The object's connected parts as (score, lex ids), best first. The part at the grown region has its `score`."""
-    sums = margins(lexes, grown, score, appearance)
-    anchor = np.where(grown, sums, -np.inf).argmax()
-    kept = sums > 0
-    if not kept[anchor]:  # the cues see no object there, but a hit always has a mask
-        kept |= grown & (sums >= sums[anchor] - _SPECK)
-    parts = label_parts(kept, lexes.edges)
-    regions = []
-    for part in set(parts[sums > _SPECK].tolist()) - {parts[anchor]}:
-        pooled = lexes.pool(parts == part)[None]
-        own = corrected_scores(pooled @ appearance.direction, pooled, appearance.correction)[0]
-        regions.append((min(float(own), score), np.flatnonzero(parts == part)))
-    return [(score, np.flatnonzero(parts == parts[anchor])), *sorted(regions, key=lambda item: -item[0])]
+    parts, leaders = _choose_parts(margins(lexes, grown, score, appearance), grown, lexes.edges)
+    members = parts == leaders[:, None]
+    scores = [score]
+    if len(leaders) > 1:
+        pooled = unit((members[1:] * lexes.lengths) @ lexes.units)
+        scores += corrected_scores(pooled @ appearance.direction, pooled, appearance.correction).tolist()
+    regions = [(min(own, score), region.nonzero()[0]) for own, region in zip(scores, members, strict=True)]
+    return sorted(regions, key=lambda region: -region[0])
+
+
+@kernel
+def _choose_parts(sums: np.ndarray, grown: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each lex's part, and the parts to keep: first the one at the grown region's surest lex, then all but specks."""
+    anchor, kept = -1, np.empty(len(sums), np.bool_)
+    for lex in range(len(sums)):
+        if grown[lex] and (anchor < 0 or sums[lex] > sums[anchor]):
+            anchor = lex
+    for lex in range(len(sums)):
+        # A hit always has a mask, even where the cues see no object.
+        kept[lex] = sums[lex] > 0 or (sums[anchor] <= 0 and grown[lex] and sums[lex] >= sums[anchor] - _SPECK)
+    parts = label_parts(kept, edges)
+    leaders, count, chosen = np.empty(len(sums), np.int64), 1, np.zeros(len(sums), np.bool_)
+    leaders[0], chosen[parts[anchor]] = parts[anchor], True
+    for lex in range(len(sums)):
+        if sums[lex] > _SPECK and not chosen[parts[lex]]:
+            leaders[count], chosen[parts[lex]], count = parts[lex], True, count + 1
+    return parts, leaders[:count]
 
 
 @kernel

@@ -13,7 +13,7 @@ from codemaps.errors import NotFoundError
 from codemaps.formats.findings import Finding, Instance
 from codemaps.formats.rle import Box, Rle, decode_rle, region_rle, rle_box
 from codemaps.storage.catalogue import ImageInfo
-from codemaps.storage.lattice_codec import decode_lattice
+from codemaps.storage.lattice_codec import decode_lattice, decode_mask
 
 if TYPE_CHECKING:
     import pyarrow
@@ -110,8 +110,7 @@ class Hit:
 
     def _mask(self, shapes: Sequence[Shape]) -> np.ndarray:
         if shapes and all(isinstance(shape, np.ndarray) for _, shape in shapes):
-            lattice = decode_lattice(self.lattice)
-            return lattice.mask(_region(np.concatenate([shape for _, shape in shapes])), self.size)
+            return decode_mask(self.lattice, _region(np.concatenate([shape for _, shape in shapes])), self.size)
         mask = np.zeros(self.size[::-1], bool)
         for _, shape in shapes:
             mask |= decode_rle(shape)  # type: ignore[arg-type]
