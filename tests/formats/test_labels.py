@@ -161,6 +161,11 @@ def test_a_folder_per_class_with_namesakes(tmp_path):
     assert [image.tags for image in matched.values()] == [{1}, {1}, {2}]
 
 
+def test_flat_drawings_in_a_folder_per_class_are_not_label_maps(tmp_path):
+    files = {f"labels/{colour}/1.png": Image.new("RGB", (9, 9), colour) for colour in ("orange", "pink")}
+    assert read_labels(write(tmp_path, files) / "labels").classes == {1: "orange", 2: "pink"}
+
+
 def test_namesakes_go_by_their_folders_or_are_refused(tmp_path):
     files = {"train/labels/1.txt": "0 .5 .5 .1 .1", "val/labels/1.txt": "1 .5 .5 .1 .1", "val/labels/2.txt": ""}
     paths = ["/x/train/images/1.jpg", "/x/val/images/1.jpg", "/x/test/images/1.jpg", "/x/val/images/2.jpg"]

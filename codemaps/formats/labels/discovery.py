@@ -10,8 +10,8 @@ import numpy as np
 
 from codemaps.errors import InputError
 from codemaps.formats.images import IMAGE_SUFFIXES
-from codemaps.formats.labelmaps import read_raw
-from codemaps.formats.labels.classes import CLASS_FILES
+from codemaps.formats.labelmaps import read_label_map
+from codemaps.formats.labels.classes import CLASS_FILES, find_classes
 from codemaps.formats.text import open_text, read_lines
 
 MAP_SUFFIXES = frozenset({".png", ".tif", ".tiff", ".bmp", ".gif", ".npy"})
@@ -20,6 +20,7 @@ _MAP_FOLDERS = ("segmentationclass", "labels", "masks", "annotations", "ann_dir"
 _BY_SUFFIX = {".xml": "voc", ".csv": "csv", ".tsv": "csv"} | dict.fromkeys(MAP_SUFFIXES, "labelmaps")
 _YOLO_ROW = re.compile(r"[0-9]+([.,]0*)?,?(\s+[-+0-9.,eE]+){4,}")
 _FLAT_SHARE = 0.8  # of a label map's pixels equal the one above, at least
+_MOST_IDS = 48  # in one label map
 _NOT_LABELS = {*CLASS_FILES, *(f"{split}.txt" for split in ("train", "val", "valid", "trainval", "test"))}
 
 
@@ -116,16 +117,20 @@ def _maps(files: list[Path], root: Path, check: bool = False) -> list[Path]:
             return inside
     if marked := [path for path in maps if re.search(r"[_.-](mask|label|seg|gt)$", path.stem, re.IGNORECASE)]:
         return marked
-    if check and root.name.lower() not in _MAP_FOLDERS:
+    if check and not (root.name.lower() in _MAP_FOLDERS and any(path.parent == root for path in maps)):
         photos = {path.with_suffix("") for path in images if path.suffix.lower() not in MAP_SUFFIXES}
         paired = not photos or any(path.with_suffix("") in photos for path in maps)
-        return maps if paired and all(map(_looks_like_ids, maps[:: len(maps) // 5 + 1])) else []
+        return maps if paired and all(_looks_like_ids(path, root) for path in maps[:: len(maps) // 5 + 1]) else []
     return maps
 
 
-def _looks_like_ids(path: Path) -> bool:
-    samples = read_raw(path)[0]
-    return len(np.unique(samples)) < 256 and (samples[1:] == samples[:-1]).sum() >= _FLAT_SHARE * samples[1:].size
+def _looks_like_ids(path: Path, root: Path) -> bool:
+    """Rather than a photo or drawing in a folder per class."""
+    try:
+        ids = read_label_map(path, find_classes(root).colours)
+    except InputError:
+        return False
+    return len(np.unique(ids)) <= _MOST_IDS and (ids[1:] == ids[:-1]).sum() >= _FLAT_SHARE * ids[1:].size
 
 
 def _tables(files: list[Path], root: Path) -> list[Path]:
