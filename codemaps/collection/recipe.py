@@ -113,7 +113,10 @@ class Recipe:
         names = (Path(self.label_maps, *parts[start:]) for start in range(len(parts)))
         for candidate in (name.with_suffix(suffix) for name in names for suffix in (".png", ".npy", ".tif")):
             if candidate.is_file():
-                return _given_lattice(candidate, photo)
+                try:
+                    return _given_lattice(candidate, photo)
+                except InputError as error:
+                    raise ImageError(f"{candidate}: {error}") from None
         raise NotFoundError(f"{self.label_maps} has no label map {PurePath(path).stem}.png, .tif or .npy; add one")
 
     def codemaps(self, photos: Sequence[Photo], lattices: Sequence[Lattice]) -> list[Codemap]:

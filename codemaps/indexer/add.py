@@ -106,6 +106,6 @@ def _measure(job: Job, files: list[File]) -> tuple[int, float, int]:
         started, batch = time.perf_counter(), Batch(job)
         for file in sample:
             batch.add(Work(file, [], None))
-        batch.flush()
-    size = sum(_CATALOGUE_BYTES + len(info.path) + sum(map(len, record)) for info, record in batch.rows)
+        rows = batch.rows()
+    size = sum(_CATALOGUE_BYTES + len(info.path) + sum(map(len, record)) for info, record in rows)
     return len(batch.outcome.failed), time.perf_counter() - started, size

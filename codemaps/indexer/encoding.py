@@ -1,7 +1,7 @@
 """What a worker does: read files, encode them and write their segment."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -11,10 +11,10 @@ from xxhash import xxh3_64_hexdigest
 from codemaps.collection import Recipe
 from codemaps.collection.collection import Access
 from codemaps.core.lattice import Lattice
-from codemaps.errors import ImageError, InputError, NotFoundError
+from codemaps.errors import ImageError, NotFoundError
 from codemaps.formats.images import MAX_PIXELS, Photo, image_pages
 from codemaps.formats.locations import container, read_bytes
-from codemaps.indexer.plan import Failure, Work
+from codemaps.indexer.plan import Work
 from codemaps.indexer.sources import File
 from codemaps.jobs.tasks import deadline
 from codemaps.storage import ImageInfo, Store
@@ -48,6 +48,10 @@ class Job:
         with deadline(self.timeout):
             return read_bytes(file.signed_url or container(file.path), self.access.source_options, file.span)
 
+    def pages(self, data: bytes) -> list[int]:
+        with deadline(self.timeout):
+            return image_pages(data)
+
     def decode(self, data: bytes, page: int = 0) -> Photo:
         with deadline(self.timeout):
             return self.recipe.read(data, page, self.max_pixels)
@@ -63,7 +67,7 @@ class Outcome:
 
     addition: Addition | None = None
     touched: dict[int, dict[str, Any]] = field(default_factory=dict)  # rows whose file has a new stamp and old bytes
-    failed: list[Failure] = field(default_factory=list)
+    failed: dict[str, str] = field(default_factory=dict)  # reasons by path
     seconds: float = 0
 
 
@@ -73,75 +77,70 @@ class Batch:
     def __init__(self, job: Job) -> None:
         self._job = job
         self.outcome = Outcome()
-        self.rows: list[tuple[ImageInfo, Record]] = []
-        self._replaces: list[int] = []
+        self._works: dict[str, Work] = {}
+        self._rows: dict[str, list[tuple[ImageInfo, Record]]] = {}  # a file's pages, or its one failure
         self._waiting: list[tuple[ImageInfo, Photo, Lattice]] = []
 
     def add(self, work: Work) -> None:
-        file = work.file
-        known = {"stamp": file.stamp, "span": file.span, "metadata": file.metadata or {}}
+        job, file = self._job, work.file
+        known: dict[str, Any] = {"stamp": file.stamp, "span": file.span, "metadata": file.metadata or {}}
         try:
-            data = self._job.read(file)
+            data = job.read(file)
             digest = xxh3_64_hexdigest(data)
             if digest == work.digest:
                 self.outcome.touched |= dict.fromkeys(work.replaces, known)
                 return
-            pages = self._pages(ImageInfo(file.path, digest=digest, **known), data)  # type: ignore[arg-type]
-        except (OSError, MemoryError) as error:
-            self.fail(work, _reason(error), lasting=False)
-            return
-        except InputError as error:
-            self.fail(work, _reason(error), lasting=True)
-            return
-        self._replaces += work.replaces
-        self._waiting += pages
-        if len(self._waiting) >= self._job.recipe.encoder.batch_size:
-            self.flush()
-
-    def _pages(self, info: ImageInfo, data: bytes) -> list[tuple[ImageInfo, Photo, Lattice]]:
-        with deadline(self._job.timeout):
-            numbers = image_pages(data)
-        pages = []
-        for page in numbers:
-            photo = self._job.decode(data, page)
-            lattice = self._job.recipe.lattice(photo, info.path)
-            pages.append((info._replace(page=page, size=photo.size, orientation=photo.orientation), photo, lattice))
-        return pages
+            self._works[file.path] = work
+            for page in job.pages(data):
+                photo = job.decode(data, page)
+                info = ImageInfo(file.path, page, photo.size, photo.orientation, digest=digest, **known)
+                self._waiting.append((info, photo, job.recipe.lattice(photo, file.path)))
+                if len(self._waiting) >= job.recipe.encoder.batch_size:
+                    self._encode_waiting()
+        except (OSError, MemoryError, ImageError) as error:
+            self.fail(work, _reason(error), lasting=isinstance(error, ImageError))
 
     def fail(self, work: Work, reason: str, *, lasting: bool) -> None:
         """A fault that may pass is tried again by the next job, and never costs a file the record that it has."""
-        self.outcome.failed.append(Failure(work.file.path, reason))
+        file = work.file
+        self._works[file.path], self._rows[file.path] = work, []
+        self.outcome.failed[file.path] = reason
         if lasting or not work.digest:
-            file = work.file
             info = ImageInfo(file.path, stamp=file.stamp if lasting else None, span=file.span, reason=reason)
-            self.rows.append((info._replace(metadata=file.metadata or {}), Record()))
-            self._replaces += work.replaces
+            self._rows[file.path] = [(info._replace(metadata=file.metadata or {}), Record())]
 
-    def flush(self) -> None:
-        size = self._job.recipe.encoder.batch_size
-        for start in range(0, len(self._waiting), size):
-            self.rows += self._encoded(self._waiting[start : start + size])
-        self._waiting = []
-
-    def _encoded(self, pages: list[tuple[ImageInfo, Photo, Lattice]]) -> Iterator[tuple[ImageInfo, Record]]:
-        infos, photos, lattices = zip(*pages, strict=True)
-        try:
-            yield from zip(infos, self._job.encode(photos, lattices), strict=True)
-        except (ImageError, MemoryError) as error:
-            if len(pages) > 1:
-                yield from (row for page in pages for row in self._encoded([page]))
-            else:
-                self.outcome.failed.append(Failure(infos[0].path, _reason(error)))
-                yield infos[0]._replace(stamp=None, reason=_reason(error)), Record()
+    def rows(self) -> list[tuple[ImageInfo, Record]]:
+        self._encode_waiting()
+        return [row for rows in self._rows.values() for row in rows]
 
     def write(self) -> Outcome:
-        self.flush()
-        if self.rows:
-            infos, records = zip(*self.rows, strict=True)
+        if rows := self.rows():
+            infos, records = zip(*rows, strict=True)
             segment = write_segment(self._job.store, self._job.encoding.digest, infos, records)
             files = [ImageInfo(info.path, stamp=info.stamp, reason=info.reason) for info in infos]
-            self.outcome.addition = Addition(segment, files, self._replaces)
+            replaces = [row for path in self._rows if self._rows[path] for row in self._works[path].replaces]
+            self.outcome.addition = Addition(segment, files, replaces)
         return self.outcome
+
+    def _encode_waiting(self) -> None:
+        pages, self._waiting = self._waiting, []
+        if pages:
+            self._encode(pages)
+
+    def _encode(self, pages: list[tuple[ImageInfo, Photo, Lattice]]) -> None:
+        infos, photos, lattices = zip(*pages, strict=True)
+        try:
+            records = self._job.encode(photos, lattices)
+        except (ImageError, MemoryError) as error:
+            if len(pages) == 1:
+                self.fail(self._works[infos[0].path], _reason(error), lasting=False)
+            else:
+                for page in pages:
+                    self._encode([page])
+            return
+        for info, record in zip(infos, records, strict=True):
+            if info.path not in self.outcome.failed:
+                self._rows.setdefault(info.path, []).append((info, record))
 
 
 def index_batch(job: Job, works: Sequence[Work]) -> Outcome:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from codemaps.errors import StaleError
 from codemaps.indexer.compaction import Chore, chores_during_job
 from codemaps.indexer.encoding import Batch, Job, Outcome, index_batch
-from codemaps.indexer.plan import Listing, Report, Work
+from codemaps.indexer.plan import Failure, Listing, Report, Work
 from codemaps.jobs import DIED, run_task_groups
 from codemaps.jobs.reporting import Progress
 from codemaps.jobs.tasks import threads
@@ -119,7 +119,7 @@ class Indexing:
         self._report.unchanged += duplicates
         for works, outcome in done:
             self._report.unchanged += len(outcome.touched)
-            self._report.failed += outcome.failed
+            self._report.failed += map(Failure._make, outcome.failed.items())
             self._touched |= outcome.touched
             self._bar.advance(len(works))
         if len(self._touched) >= _TOUCHED_PER_COMMIT:

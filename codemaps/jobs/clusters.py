@@ -145,7 +145,7 @@ class _LocalCluster:
 
     def _spawn(self) -> "subprocess.Popen[bytes]":
         return subprocess.Popen(
-            [sys.executable, "-P", __file__.replace("clusters.py", "worker.py"), self._scratch.name],
+            [sys.executable, "-P", "-m", "codemaps.jobs.worker", self._scratch.name],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             env=os.environ | _WORKER_ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},

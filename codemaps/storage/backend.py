@@ -125,9 +125,9 @@ class Disk(Backend):
             (os.link if exclusive else os.replace)(draft, path)
             _sync_folder(path.parent)
             _sync_folder(path.parent.parent)
-        except FileExistsError:
-            raise
         except OSError as error:
+            if exclusive and isinstance(error, FileExistsError) and path.parent.is_dir():
+                raise
             raise self._write_error(error) from error
         finally:
             with suppress(OSError):

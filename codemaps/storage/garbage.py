@@ -4,7 +4,7 @@ from bisect import bisect_left
 from contextlib import suppress
 from dataclasses import replace
 
-from codemaps.errors import StaleError
+from codemaps.errors import CorruptionError, StaleError
 from codemaps.storage.parts import KINDS, PartRef, created_ns, is_part
 from codemaps.storage.store import Store
 
@@ -17,7 +17,7 @@ def collect_garbage(store: Store, horizon_ns: int) -> int:
     """
     store.commit(lambda manifest: replace(manifest, horizon_ns=max(manifest.horizon_ns, horizon_ns)))
     later, needed = store.snapshot().ask(lambda view: (view.manifest, view.manifest.parts()))
-    with suppress(StaleError):
+    with suppress(StaleError, CorruptionError):
         while later.number and later.time_ns > horizon_ns:
             earlier = store.manifest(later.number - 1)
             with suppress(StaleError):

@@ -1,13 +1,12 @@
-"""Label maps as runs, each predicted from the row above, under a Huffman code.
+"""Label maps as runs, each predicted from the row above, under a Huffman code. docs/format.md has a plain decoder.
 
-After the height and width (two uint32) comes a raw DEFLATE stream with one symbol for each run of each row.
-A cursor walks the runs of the row above. With r the run `skip` places past the cursor,
+There is one symbol for each run of each row, and a cursor that walks the runs of the row above.
 
-    symbol < 240   skip = symbol // 30: this run has r's label and ends symbol % 30 - 14 pixels past r's end;
-                   the cursor moves to just past r
-    240            the label and the length follow, as two and three little-endian bytes; the cursor stays
-    241            the label is one more than the highest so far; the length follows as one byte; the cursor stays
-    242            the label follows as two bytes and the length as one; the cursor stays
+    below 240  this run has the label of the run symbol // 30 places past the cursor, and ends symbol % 30 - 14
+               pixels past that run's end; the cursor moves just past that run
+    240        the label and the length follow, in two and three bytes
+    241        the label is one more than the highest so far; the length follows in one byte
+    242        the label and the length follow, in two bytes and one
 """
 
 import struct
@@ -31,18 +30,22 @@ def encode_lattice(lattice: Lattice) -> bytes:
     return _SHAPE.pack(*lattice.labels.shape) + deflate.compress(_to_symbols(lattice.labels).data) + deflate.flush()
 
 
+def lattice_shape(data: bytes) -> tuple[int, int]:
+    """Height and width."""
+    return _SHAPE.unpack_from(data)
+
+
 def decode_lattice(data: bytes) -> Lattice:
-    height, width = _SHAPE.unpack_from(data)
-    return Lattice(_painted(data, _ALL_LABELS, (width, height)))
+    return Lattice(_painted(data, _ALL_LABELS, lattice_shape(data)[::-1]))
 
 
 def decode_mask(data: bytes, region: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """`decode_lattice(data).mask(region, size)`, without making the label map."""
+    """The bool mask, at `size` = (width, height), of a region given as (lexes,) bool."""
     return _painted(data, region, size)
 
 
 def _painted(data: bytes, values: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    height, width = _SHAPE.unpack_from(data)
+    height, width = lattice_shape(data)
     runs, row_starts = _from_symbols(
         np.frombuffer(zlib.decompress(data[_SHAPE.size :], wbits=-15), np.uint8), height, width
     )

@@ -65,11 +65,12 @@ class Log:
         key, data = _key(plain["number"]), _serialise(plain)
         try:
             self._backend.put(key, data, exclusive=True)
-        except (FileExistsError, StoreError):
+        except (FileExistsError, StoreError) as error:
             # A put that was retried, or whose reply was lost, may have succeeded.
-            if not self._backend.exists(key):
+            taken = self._backend.exists(key)
+            if not taken and isinstance(error, StoreError):
                 raise
-            if self._backend.get(key) != data:
+            if not taken or self._backend.get(key) != data:
                 return False
         with suppress(StoreError):
             self._backend.put(_HINT, group_json({"at_least": plain["number"]}))

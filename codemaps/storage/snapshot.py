@@ -20,14 +20,14 @@ _INFOS_PER_READ = 4096
 
 
 class Snapshot:
-    """Reads one manifest, and moves on to the newest only if a merge took away a file that it needs.
+    """Reads one manifest, and moves on to a later one only if a merge took away a file that it needs.
 
     Ids never shift and removed rows are kept for the retention period, so an id once handed out stays readable.
     """
 
-    def __init__(self, view: View, newest: Callable[[], View]) -> None:
+    def __init__(self, view: View, successor: Callable[[Manifest], View | None]) -> None:
         self._view = view
-        self._newest = newest
+        self._successor = successor
 
     @property
     def manifest(self) -> Manifest:
@@ -43,10 +43,9 @@ class Snapshot:
             try:
                 return question(view)
             except StaleError:
-                newest = self._newest()
-                if newest is view or newest.manifest.generation != view.manifest.generation:
+                if not (later := self._successor(view.manifest)):
                     raise
-                self._view = newest
+                self._view = later
 
     def __len__(self) -> int:
         return self.ask(lambda view: view.count)

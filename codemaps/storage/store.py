@@ -5,6 +5,7 @@ import random
 import threading
 import time
 import uuid
+from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -80,7 +81,16 @@ class Store:
             return self._view
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(self.view(), self.view)
+        return Snapshot(self.view(), self._successor)
+
+    def _successor(self, old: Manifest) -> View | None:
+        """The last state of `old`'s generation, if that is a later one."""
+        view = self.view()
+        if view.manifest.generation != old.generation:
+            later = range(old.number + 1, view.manifest.number)
+            count = bisect_left(later, True, key=lambda number: self.manifest(number).generation != old.generation)
+            return View(self.manifest(later[count - 1]), self.part) if count else None
+        return view if view.manifest.number > old.number else None
 
     def part(self, ref: PartRef) -> Part:
         return self._parts.get(ref) or self._parts.setdefault(ref, self.open_part(ref))

@@ -89,6 +89,13 @@ def test_every_page_of_a_tiff_is_an_image(store, tmp_path, client):
     assert store.remove(tmp_path / "scan.tif") == 3
 
 
+def test_a_tiff_with_one_bad_page_fails_whole(store, tmp_path, client):
+    small = Image.open(write_photo(tmp_path / "page.png", 0))
+    small.save(tmp_path / "scan.tif", save_all=True, append_images=[small.resize((300, 100))])
+    assert counts(store.add(tmp_path / "scan.tif", client=client, max_pixels=5000)) == (0, 0, 1, 0)
+    assert len(store) == 0
+
+
 def test_remove_takes_folders_and_refuses_unknown_paths_whole(store, tmp_path, client):
     photos = write_photos(tmp_path / "a", 2) + write_photos(tmp_path / "ab", 1)
     store.add(photos, client=client)
