@@ -78,7 +78,7 @@ def learn_appearance(
     direction = unit(np.sum([example.lexes.pool(example.inside) for example in positives], axis=0))
     if negatives:
         rejected = np.mean([example.lexes.pool(example.inside) for example in negatives], axis=0)
-        direction = unit(direction - _REJECTION * (rejected - (rejected @ direction) * direction))
+        direction = unit(direction - _REJECTION * across(rejected, direction))
     sides = [(example.lexes, example.inside, example.outside) for example in positives]
     sides += [(example.lexes, np.zeros_like(example.inside), example.inside) for example in negatives]
     if usual is not None and len(usual) and max(e.outside @ e.lexes.areas for e in positives) < _LEAST_OUTSIDE:
@@ -111,6 +111,11 @@ def unit(vectors: np.ndarray) -> np.ndarray:
     units = np.array(vectors, np.float32, order="C")
     _normalise(units.reshape(-1, units.shape[-1]))
     return units
+
+
+def across(vector: np.ndarray, direction: np.ndarray) -> np.ndarray:
+    """The part of `vector` at a right angle to the unit vector `direction`."""
+    return vector - (vector @ direction) * direction
 
 
 def _total_of_one(weights: np.ndarray) -> np.ndarray:

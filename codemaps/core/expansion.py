@@ -2,25 +2,28 @@
 
 import numpy as np
 
-from codemaps.core.appearance import unit
+from codemaps.core.appearance import Appearance, across, unit
 from codemaps.core.growing import score_pooled
 
 MATCHES = 5
 _POWER = 3  # a match's weight is its cosine to this power, so that poor matches change little
-_USUAL = 1.3  # how much of the usual look is taken off
+_USUAL, _CONTRAST = 1.15, 0.1
 _GAIN, _MOST = 2.0, 0.9
 
 
-def correction(direction: np.ndarray, matches: np.ndarray, backdrop: np.ndarray, examples: int) -> np.ndarray:
-    """What to add to `direction`, at a right angle to it, given pooled `matches` and (images, looks, D) `backdrop`.
+def correction(appearance: Appearance, matches: np.ndarray, backdrop: np.ndarray, examples: int) -> np.ndarray:
+    """What to add to the query's direction, at a right angle to it. `backdrop` is (images, looks, D).
 
-    The looks of a backdrop image that come nearest the query are what it would match by chance, such as any animal
-    for a cat. Their mean is taken off. In a collection where every image shows the object, that leaves nothing.
+    It turns towards the pooled `matches`, the less the more `examples` there are, and a little towards what tells
+    the object from its own background. It turns away from the looks of backdrop images that come nearest the query,
+    which are what an image would match by chance, such as any animal for a cat. In a collection where every image
+    shows the object, those lie along the query and change nothing.
     """
-    expanded = unit(direction + np.maximum(matches @ direction, 0) ** _POWER @ matches / examples**0.5)
-    usual = backdrop[np.arange(len(backdrop)), (backdrop @ expanded).argmax(axis=1)].mean(axis=0)
-    expanded = expanded - _USUAL * (usual - (usual @ expanded) * expanded)
-    return expanded / max(float(expanded @ direction), 0.5) - direction
+    direction = appearance.direction
+    turned = unit(direction + np.maximum(matches @ direction, 0) ** _POWER @ matches / examples**0.5)
+    usual = backdrop[np.arange(len(backdrop)), (backdrop @ turned).argmax(axis=1)].mean(axis=0)
+    turned -= _USUAL * across(usual, turned)
+    return across(turned / max(float(turned @ direction), 0.5) + _CONTRAST * unit(appearance.weights), direction)
 
 
 def corrected_scores(cosines: np.ndarray, pooled: np.ndarray, correction: np.ndarray) -> np.ndarray:

@@ -28,6 +28,8 @@ def grow(packed: PackedCodemaps, direction: np.ndarray, size_prior: float = SIZE
 
     While growing, G_ii counts as (1 + size_prior) G_ii, which favours regions of many lexes. The scores are exact.
     """
+    if not len(packed):
+        return Grown(np.empty(0, np.float32), np.empty(0, bool), np.empty((0, len(direction)), np.float32))
     lex_scores = _score_lexes(packed, direction)
     if len(packed.norms):
         lengths = packed.norms

@@ -48,16 +48,17 @@ def resolve(collection: Collection, example: Example) -> Resolved:
         return Resolved(marked, image.info.id if image.info.id >= 0 else None, _size_note(image, share))
     hit = example.hit if isinstance(example, Segment) else example
     chosen = example.as_hit() if isinstance(example, Segment) else example
-    image_id = collection.snapshot.find(hit.path, hit.page)
-    # The lex ids of a hit from another store, or from before its file changed, would mean nothing here.
-    if image_id is not None and hit.lattice and hit.lattice == collection.snapshot.lattice_bytes(image_id):
-        lexes = Lexes.stored(collection.snapshot.read([image_id]), 0)
+    snapshot = collection.snapshot
+    image_id = snapshot.find(hit.path, hit.page)
+    if image_id is not None and hit.digest not in ("", snapshot.info(image_id).digest):
+        raise InputError(f"{hit.path} has changed since this hit was found; search again")
+    # The lex ids of a hit from another store would mean nothing here, but its mask does.
+    if image_id is not None and hit.lattice == snapshot.lattice_bytes(image_id):
+        lexes = Lexes.stored(snapshot.read([image_id]), 0)
         inside, known = (_members(item, len(lexes.areas)) for item in (chosen, hit))
     else:
-        image = _open(collection, Query(hit.path if image_id is None else image_id, page=hit.page))
-        if image.info.size != hit.size:
-            raise InputError(f"{hit.path} has changed since this hit was found; search again")
-        lexes, inside, known = image.lexes, image.lattice.coverage(chosen.mask), image.lattice.coverage(hit.mask)
+        _, lexes, lattice = _open(collection, Query(hit.pixels(None) if image_id is None else image_id))
+        inside, known = lattice.coverage(chosen.mask), lattice.coverage(hit.mask)
     if not inside.any():
         raise InputError(f"the hit in {hit.path} has an empty mask, so it cannot be an example; leave it out")
     return Resolved(Marked(lexes, inside, 1 - known), image_id)

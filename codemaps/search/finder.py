@@ -21,7 +21,7 @@ from codemaps.search.options import Options
 from codemaps.search.query import Example
 from codemaps.search.ranking import Match, Ranker, ranked
 
-SHORTLIST = 48  # at least; the query is expanded from these, whatever the options
+SHORTLIST = 64  # at least; the query is expanded from these, whatever the options
 _SHORTLIST_PER_HIT = 4
 _BATCH_BYTES = 6 << 20
 _TASK_BATCHES = 16  # a Dask task must outweigh the scheduler's millisecond
@@ -49,7 +49,7 @@ class Finder:
         self._first = first = self.ranker.grow(self._shortlist(SHORTLIST, None, self._own))
         if len(first.ids):
             best = first.grown.pooled[ranked(first.ids, first.grown.scores)[:MATCHES]]
-            extra = correction(appearance.direction, best, usual, len(wanted))
+            extra = correction(appearance, best, usual, len(wanted))
             self.ranker = Ranker(collection, options, replace(appearance, correction=extra))
 
     def best(self) -> Hits:

@@ -42,6 +42,7 @@ class Hit:
     metadata: Mapping[str, Any] = field(default_factory=dict)
     pixels: Callable[[int | None], np.ndarray] = _no_pixels  # the photo, reduced to at most the given long side
     label: str = "match"
+    digest: str = ""  # of the file's bytes, where that is known
 
     @classmethod
     def from_info(
@@ -55,10 +56,8 @@ class Hit:
     ) -> "Hit":
         info = image if isinstance(image, ImageInfo) else collection.snapshot.info(image)
         lattice = lattice or collection.snapshot.lattice_bytes(info.id)
-        pixels = partial(_pixels, collection, info)
-        return cls(
-            info.id, info.path, info.size, float(score), shapes, lattice, info.page, info.metadata, pixels, label
-        )
+        known = info.page, info.metadata, partial(_pixels, collection, info), label, info.digest
+        return cls(info.id, info.path, info.size, float(score), shapes, lattice, *known)
 
     @classmethod
     def from_finding(cls, found: Finding) -> "Hit":
