@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 import codemaps
 from benchmarks.harness import Comparison, images_of, main
 from codemaps.encoders.dinov2 import Dinov2Encoder
-from codemaps.encoders.handcrafted import spread
+from codemaps.encoders.pipeline import spread
 
 PHOTOS = 24
 _MEAN, _DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])

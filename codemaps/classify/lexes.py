@@ -19,8 +19,9 @@ if TYPE_CHECKING:
     from codemaps.collection import Collection
 
 _PENALTY = 2e-5  # on the squared weights, against a loss of total weight 1
-_BALANCE = 0.25  # a class weighs its area to the power of 1 minus this
+_BALANCE = 0.5  # a class weighs its area to the power of 1 minus this
 _ITERATIONS = 60
+_LEXES_PER_CLASS, _FEWEST_LEXES = 1000, 20_000  # to sample; more take longer and teach no more
 _SHARPNESS = 10  # of the vote among an image's lexes: exp(this * cosine)
 _VOTERS = 1024  # a tiled scan votes in bands of this many lexes, which keeps the time linear
 
@@ -107,7 +108,8 @@ def train_lexes(
 
     context = checked_choice("context", context, (True, False))
     dims, parts, rows = examples.dims, 3 if context else 1, len(examples.classes) + 1
-    sample = sample_lexes(examples, MAX_SAMPLE_VALUES // max(parts * dims, rows), context, client, workers)
+    count = min(max(_LEXES_PER_CLASS * rows, _FEWEST_LEXES), MAX_SAMPLE_VALUES // max(parts * dims, rows))
+    sample = sample_lexes(examples, count, context, client, workers)
     seen, labels = np.unique(sample.labels, return_inverse=True)
     if len(seen) < 2:
         raise InputError("the labels show only one kind of region; mark some background, or a second class")
