@@ -55,33 +55,38 @@ def score_pooled(pooled: np.ndarray, direction: np.ndarray) -> np.ndarray:
 
 
 def _score_lexes(packed: PackedCodemaps, direction: np.ndarray) -> np.ndarray:
-    """w.h_i for every lex."""
+    """w.h_i for every lex, with w rounded to 8 bits or more. These only steer the growing."""
     direction = np.asarray(direction, np.float32)
     if packed.bits == EXACT:
         return packed.codes.view(np.float32) @ direction
     # Masking a byte leaves a level times 2**shift, which the weights undo. Planes are read four at a time.
     top, width, planes = 2**packed.bits - 1, packed.codes.shape[1], 8 // packed.bits
-    shifts = np.arange(max(planes, 4)) % planes * packed.bits
-    weights = np.zeros((len(shifts), width), np.float32)
-    weights.ravel()[: packed.dims] = direction
-    weights /= (1 << shifts)[:, None]
-    return _masked_dots(packed.codes, top << shifts, weights, np.float32(direction.sum() * top / 2)) * packed.scales
+    shifts = (np.arange(max(planes, 4)) % planes * packed.bits)[:, None]
+    padded = np.zeros((len(shifts), width), np.float32)
+    padded.ravel()[: packed.dims] = direction
+    sizes = np.abs(direction)
+    step = float(max(sizes.max() / 32_000, sizes.sum() * top / 2**30, _TINY))
+    weights = np.rint(padded / (step * (1 << shifts))).astype(np.int16)
+    dots = _masked_dots(packed.codes, (top << shifts).astype(np.uint8).ravel(), weights)
+    return (dots - np.float32((weights * (1 << shifts)).sum() * top / 2)) * packed.scales * np.float32(step)
 
 
 @kernel
-def _masked_dots(codes: np.ndarray, masks: np.ndarray, weights: np.ndarray, offset: float) -> np.ndarray:
+def _masked_dots(codes: np.ndarray, masks: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The casts keep every product 16 bits by 16, which is twice as fast as floats."""
     dots = np.empty(len(codes), np.float32)
     for lex in range(len(codes)):
-        total = -offset
+        total = np.int32(0)
         for plane in range(0, len(masks), 4):
             m0, m1, m2, m3 = masks[plane], masks[plane + 1], masks[plane + 2], masks[plane + 3]
             for byte in range(codes.shape[1]):
                 code = codes[lex, byte]
-                total += (
-                    np.float32(np.int32(code & m0)) * weights[plane, byte]
-                    + np.float32(np.int32(code & m1)) * weights[plane + 1, byte]
-                    + np.float32(np.int32(code & m2)) * weights[plane + 2, byte]
-                    + np.float32(np.int32(code & m3)) * weights[plane + 3, byte]
+                total = np.int32(
+                    total
+                    + np.int32(np.uint8(code & m0)) * np.int32(weights[plane, byte])
+                    + np.int32(np.uint8(code & m1)) * np.int32(weights[plane + 1, byte])
+                    + np.int32(np.uint8(code & m2)) * np.int32(weights[plane + 2, byte])
+                    + np.int32(np.uint8(code & m3)) * np.int32(weights[plane + 3, byte])
                 )
         dots[lex] = total
     return dots
@@ -97,7 +102,10 @@ def _grow_images(
     stored: tuple[np.ndarray, np.ndarray],
     size_prior: float,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each seed tries its neighbours in order of `likeness`, and keeps those that raise its score."""
+    """Each seed tries its neighbours in order of `likeness`, and keeps those that raise its score.
+
+    No lex is tried twice, so each seed explores another part of the image.
+    """
     (starts, edge_starts, cosine_starts), (codes, scales, bits, dims), (norms, cosines) = offsets, coded, stored
     members, pooled = np.zeros(len(codes), np.bool_), np.zeros((len(starts) - 1, dims), np.float32)
     row, total = np.empty(codes.shape[1] * 8 // bits, np.float32), np.empty(dims, np.float32)
@@ -105,27 +113,26 @@ def _grow_images(
         first, lexes = starts[image], starts[image + 1] - starts[image]
         bounds, neighbours = _neighbours(edges[edge_starts[image] : edge_starts[image + 1]], lexes)
         region, frontier = np.empty(lexes, np.int64), np.empty(lexes, np.int64)
-        met = np.full(lexes, -1)  # the last attempt that reached each lex
-        like, free = likeness[first : first + lexes], likeness[first : first + lexes].copy()
+        free, priorities = likeness[first : first + lexes].copy(), np.empty(lexes, np.float32)  # -inf once met
         best_score = -np.inf
-        for attempt in range(SEEDS):
+        for _ in range(SEEDS):
             seed = 0
             for lex in range(1, lexes):
                 if free[lex] > free[seed]:
                     seed = lex
             if free[seed] == -np.inf:
                 break
-            frontier[0], met[seed] = seed, attempt
+            frontier[0], free[seed] = seed, -np.inf
             for dim in range(dims):
                 total[dim] = 0
             waiting, size, numerator, square, diagonal, score = 1, 0, 0.0, 0.0, 0.0, -np.inf
             while waiting:
                 top = 0
                 for place in range(1, waiting):
-                    if like[frontier[place]] > like[frontier[top]]:
+                    if priorities[place] > priorities[top]:
                         top = place
                 lex, waiting = frontier[top], waiting - 1
-                frontier[top] = frontier[waiting]
+                frontier[top], priorities[top] = frontier[waiting], priorities[waiting]
 
                 own = cross = np.float32(0)  # G_jj and sum_R G_ij
                 if len(norms):
@@ -145,14 +152,16 @@ def _grow_images(
                     continue
 
                 numerator, square, diagonal = numerator + lex_scores[first + lex], grown_square, diagonal + own
-                score, region[size], free[lex], size = numerator / length, lex, -np.inf, size + 1
+                score, region[size], size = numerator / length, lex, size + 1
                 if len(norms):
                     _unpack_row(codes, first + lex, scales[first + lex], bits, row)
                 for dim in range(dims):
                     total[dim] += row[dim]
                 for place in range(bounds[lex], bounds[lex + 1]):
-                    if met[neighbours[place]] != attempt:
-                        met[neighbours[place]], frontier[waiting], waiting = attempt, neighbours[place], waiting + 1
+                    other = neighbours[place]
+                    frontier[waiting], priorities[waiting] = other, free[other]
+                    waiting += free[other] > -np.inf
+                    free[other] = -np.inf
             if score > best_score:
                 best_score, inverse = score, np.float32(1 / np.sqrt(max(square, _TINY)))
                 for lex in range(lexes):

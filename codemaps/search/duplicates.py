@@ -5,7 +5,7 @@ import numpy as np
 from codemaps.collection import Collection
 from codemaps.core.appearance import unit
 
-_SAME = 0.97  # the cosine between whole images
+_SAME = 0.95  # the cosine between whole images
 
 
 class DuplicateFilter:

@@ -21,8 +21,9 @@ from codemaps.search.options import Options
 from codemaps.search.query import Example
 from codemaps.search.ranking import Match, Ranker, ranked
 
-SHORTLIST = 64  # at least; the query is expanded from these, whatever the options
+SHORTLIST = 64  # at least. The query is corrected from the first half of these, whatever the options.
 _SHORTLIST_PER_HIT = 4
+_EARLY = 0.55
 _BATCH_BYTES = 6 << 20
 _TASK_BATCHES = 16  # a Dask task must outweigh the scheduler's millisecond
 _OUTLINED_AT_ONCE = 32
@@ -46,7 +47,8 @@ class Finder:
         usual = backdrop(collection)
         appearance = learn_appearance([item.marked for item in wanted], [item.marked for item in unwanted], usual)
         self.ranker = Ranker(collection, options, appearance)
-        self._first = first = self.ranker.grow(self._shortlist(SHORTLIST, None, self._own))
+        self._leaders = self._shortlist(SHORTLIST, None, self._own)
+        self._first = first = self.ranker.grow(self._leaders[: SHORTLIST // 2])
         if len(first.ids):
             best = first.grown.pooled[ranked(first.ids, first.grown.scores)[:MATCHES]]
             extra = correction(appearance, best, usual, len(wanted))
@@ -59,8 +61,8 @@ class Finder:
             return Hits(self._hits(self._ranked_matches(self._eligible())))
         count = max(options.shortlist or max(SHORTLIST, _SHORTLIST_PER_HIT * options.k), options.k)
         while True:
-            if count == SHORTLIST and options.where is None and not options.include_query:
-                ids, matches = self._first.ids, self._first_matches()
+            if count == SHORTLIST and options.where is None and not (options.include_query and len(self._own)):
+                ids, matches = self._leaders, self._leading_matches()
             else:
                 ids = self._shortlist(count, self._allowed, self._left_out)
                 matches = self._ranked_matches(ids)
@@ -91,9 +93,20 @@ class Finder:
         ids = self._collection.snapshot.shortlist(keys, count + len(left_out), allowed)[0]
         return ids[(ids[:, None] != left_out).all(axis=1)][:count]
 
-    def _first_matches(self) -> Iterator[Match]:
-        batch = self._first
-        return self._in_order(batch.ids, self.ranker.scores(batch), lambda rows: self.ranker.matches(batch, rows))
+    def _leading_matches(self) -> Iterator[Match]:
+        """The usual search, which reads nothing twice. It stops halfway if its best hits all came early."""
+        options, ranker, batches = self._options, self.ranker, [self._first]
+        scores, half = ranker.scores(self._first), len(self._first.ids)
+        settled = half and ranked(self._first.ids, scores)[: options.k].max() < _EARLY * half
+        if half < len(self._leaders) and (options.shortlist or options.drops_hits or not settled):
+            batches.append(ranker.grow(self._leaders[half:]))
+            scores = np.concatenate([scores, ranker.scores(batches[1])])
+
+        def outline(rows: np.ndarray) -> list[Match]:
+            sides = rows[rows < half], rows[rows >= half] - half
+            return [match for pair in zip(batches, sides, strict=False) for match in ranker.matches(*pair)]
+
+        return self._in_order(self._leaders[: len(scores)], scores, outline)
 
     def _ranked_matches(self, ids: np.ndarray) -> Iterator[Match]:
         scored = [(ids[:0], np.empty(0, np.float32)), *self._map(Ranker.score_images, np.sort(ids))]

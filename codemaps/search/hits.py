@@ -11,9 +11,9 @@ import numpy as np
 from codemaps.core.lattice import MAX_LEXES
 from codemaps.errors import NotFoundError
 from codemaps.formats.findings import Finding, Instance
-from codemaps.formats.rle import Box, Rle, decode_rle, region_rle, rle_box
+from codemaps.formats.rle import Box, Rle, decode_rle, encode_rle, rle_box
 from codemaps.storage.catalogue import ImageInfo
-from codemaps.storage.lattice_codec import decode_lattice, decode_mask
+from codemaps.storage.lattice_codec import decode_mask, lattice_shape
 
 if TYPE_CHECKING:
     import pyarrow
@@ -102,7 +102,7 @@ class Hit:
 
         if not self.lattice:
             return self
-        rles = snap_segments(self._rles, self.size, max(decode_lattice(self.lattice).labels.shape), self.pixels)
+        rles = snap_segments(self._rles, self.size, max(lattice_shape(self.lattice)), self.pixels)
         return replace(
             self, shapes=[(score, rle) for (score, _), rle in zip(self.shapes, rles, strict=True)], lattice=b""
         )
@@ -119,8 +119,8 @@ class Hit:
     def _rles(self) -> list[Rle]:
         if not any(isinstance(shape, np.ndarray) for _, shape in self.shapes):
             return [shape for _, shape in self.shapes]  # type: ignore[misc]
-        labels = decode_lattice(self.lattice).labels
-        return [region_rle(labels, _region(lexes), self.size) for _, lexes in self.shapes]
+        working = lattice_shape(self.lattice)[::-1]
+        return [encode_rle(decode_mask(self.lattice, _region(lexes), working), self.size) for _, lexes in self.shapes]
 
     def __repr__(self) -> str:
         page = f", page={self.page}" if self.page else ""

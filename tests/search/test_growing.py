@@ -33,12 +33,12 @@ def naive_grow(packed, image, direction, size_prior):
         block = gram[np.ix_(region, region)]
         return (encodings[region] @ direction).sum() / np.sqrt(block.sum() + prior * block.trace())
 
-    regions = []
+    regions, tried = [], set()
     for _ in range(SEEDS):
-        if not (free := set(range(len(gram))).difference(*regions)):
+        if not (free := set(range(len(gram))) - tried):
             break
         region = [max(free, key=likeness.__getitem__)]
-        tried = set(region)
+        tried.update(region)
         while waiting := {a + b - lex for a, b in edges for lex in region if lex in (a, b)} - tried:
             tried.add(lex := max(waiting, key=likeness.__getitem__))
             if score([*region, lex], size_prior) > score(region, size_prior):

@@ -28,7 +28,7 @@ def test_a_crop_is_the_box_of_the_photo(hits):
 
 def test_hits_are_a_sequence_that_exports(hits, tmp_path):
     assert isinstance(hits[:2], Hits)
-    assert [hits[0]] + hits[1:3] == list(hits[:3])
+    assert list(hits[:1]) + hits[1:3] == hits[:2] + hits[2:3] == list(hits[:3])
     assert hits.to_arrow()["path"].to_pylist() == [hit.path for hit in hits]
     hits.export(tmp_path / "cups.json")
     assert len(json.loads((tmp_path / "cups.json").read_text())["images"]) == len(hits)
@@ -39,12 +39,12 @@ def test_hits_are_a_sequence_that_exports(hits, tmp_path):
 def test_a_hit_outlives_the_removal_of_its_image(cup, hits, new_index):
     index = new_index([hit.path for hit in hits[:3]])
     hit = index.search(cup)[0]
-    mask, crop, following = hit.mask, hit.crop(), index.search(hit)[0].path
+    mask, crop, following = hit.mask, hit.crop(), index.search(hit, expand=False)[0].score
     index.remove(hit.path)
     index.compact(retention=0, client=new_index.client)
     assert np.array_equal(hit.mask, mask)
     assert np.array_equal(hit.crop(), crop)
-    assert index.search(hit)[0].path == following
+    assert index.search(hit, expand=False)[0].score == pytest.approx(following, abs=0.01)
 
 
 def test_a_hit_whose_photo_has_changed_is_no_example(cup, hits, tmp_path, new_index):

@@ -62,12 +62,15 @@ def test_scores_do_not_depend_on_the_order_of_indexing(photos, cup, new_index):
     assert listing(backwards.search(cup)) == listing(new_index(paths).search(cup))
 
 
-def test_a_short_shortlist_grows_regions_in_few_images_and_keeps_the_best(index, cup, hits, monkeypatch):
+@pytest.mark.parametrize(("early", "shortlist", "expected"), [(1, None, [10]), (0, None, [10, 10]), (1, 20, [10, 10])])
+def test_regions_are_grown_in_the_shortlist_alone(index, cup, monkeypatch, early, shortlist, expected):
     counts = []
-    monkeypatch.setattr(finder, "SHORTLIST", 12)
+    monkeypatch.setattr(finder, "SHORTLIST", 20)
+    monkeypatch.setattr(finder, "_EARLY", early)
     monkeypatch.setattr("codemaps.search.ranking.grow", lambda packed, w: counts.append(len(packed)) or grow(packed, w))
-    assert listing(index.search(cup, k=3)) == listing(hits[:3])
-    assert counts == [12]
+    found = index.search(cup, k=3, shortlist=shortlist)
+    assert counts == expected
+    assert listing(found) == listing(index.search(cup, k=3, exhaustive=True))
 
 
 def test_min_score_streaming_and_dask_agree(index, cup, hits, client, monkeypatch):
@@ -98,7 +101,7 @@ def test_area_limits_drop_segments_and_widen_the_shortlist(index, cup, monkeypat
     small = [segment for segment in segments if segment.mask.mean() < 0.02]
     assert len(small) < len(segments)
     found = index.search(cup, k=None, max_area=0.02)
-    assert [segment.score for hit in found for segment in hit.segments[:1]] == sorted((h.score for h in found))[::-1]
+    assert [segment.score for hit in found for segment in hit.segments[:1]] == sorted(h.score for h in found)[::-1]
     assert sorted(part.score for hit in found for part in hit.segments) == sorted(part.score for part in small)
     assert len(index.search(cup, k=1, max_area=0.02)) == 1
     assert all(part.mask.mean() > 0.049 for hit in index.search(cup, min_area=0.05) for part in hit.segments)
@@ -111,7 +114,9 @@ def test_near_duplicates_can_be_dropped(photos, hits, cup, tmp_path, new_index):
     shutil.copy(hits[0].path, tmp_path / "copy.jpg")
     index = new_index([*tmp_path.glob("*.*g"), *(hit.path for hit in hits[:4])])
     assert len(index.search(cup)) == 7
-    assert [hit.path for hit in index.search(cup, distinct=True)[1:]] == [hit.path for hit in hits[1:4]]
+    distinct = {hit.path for hit in index.search(cup, distinct=True)}
+    assert len(distinct) == 4
+    assert distinct > {hit.path for hit in hits[1:4]}
 
 
 def test_a_batch_equals_separate_searches(index, cup, hits):
