@@ -52,15 +52,13 @@ class Lattice:
         """The label map at `size` = (width, height)."""
         return resize_nearest(self.labels, size)
 
-    def mask(self, region: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-        """The bool pixel mask, at `size`, of a region given as (lexes,) bool."""
-        return resize_nearest(region.take(self.labels), size)
-
     def coverage(self, mask: np.ndarray) -> np.ndarray:
         """(lexes,) float32: the share of each lex that a bool mask of the whole image, at any size, covers."""
         height, width = max(mask.shape[0], self.labels.shape[0]), max(mask.shape[1], self.labels.shape[1])
         rows, columns = nearest_indices(self.labels.shape[0], height), nearest_indices(self.labels.shape[1], width)
-        return _coverage(self.labels, rows, columns, resize_nearest(mask, (width, height)), self.lexes)
+        return _coverage(
+            self.labels, rows, columns.astype(np.uint32), resize_nearest(mask, (width, height)), self.lexes
+        )
 
 
 def resize_nearest(array: np.ndarray, size: tuple[int, int]) -> np.ndarray:
@@ -111,9 +109,14 @@ def _touching_pairs(labels: np.ndarray) -> np.ndarray:
 def _coverage(labels: np.ndarray, rows: np.ndarray, columns: np.ndarray, mask: np.ndarray, lexes: int) -> np.ndarray:
     covered, total = np.zeros(lexes, np.int64), np.zeros(lexes, np.int64)
     for y in range(len(rows)):
-        row = labels[rows[y]]
-        for x in range(len(columns)):
-            lex = row[columns[x]]
-            total[lex] += 1
-            covered[lex] += mask[y, x]
+        row, marks, start, inside = labels[rows[y]], mask[y], 0, 0
+        lex = row[0]
+        for x in range(len(columns)):  # counted a run at a time, in registers
+            if row[columns[x]] != lex:
+                covered[lex] += inside
+                total[lex] += x - start
+                lex, start, inside = row[columns[x]], x, 0
+            inside += marks[x]
+        covered[lex] += inside
+        total[lex] += len(columns) - start
     return (covered / total).astype(np.float32)

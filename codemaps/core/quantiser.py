@@ -42,15 +42,19 @@ def dequantise(codes: np.ndarray, scales: np.ndarray, bits: int, dims: int) -> n
 
 
 @kernel
-def _unpack(codes: np.ndarray, scales: np.ndarray, bits: int) -> np.ndarray:
-    count, width = codes.shape
-    top = np.int32(2**bits - 1)
+def unpack_row(row: np.ndarray, scale: np.float32, bits: int, out: np.ndarray) -> None:
+    """Decode one row of codes into `out`, which has room for all 8 // bits dimensions of each byte."""
+    width, top = len(row), np.int32((1 << bits) - 1)
     middle = np.float32(top / 2)
-    vectors = np.empty((count, width * (8 // bits)), np.float32)
-    for lex in range(count):
-        row, scale = codes[lex], scales[lex]
-        for plane in range(8 // bits):
-            shift, out = np.int32(plane * bits), vectors[lex, plane * width : (plane + 1) * width]
-            for byte in range(width):
-                out[byte] = (np.float32(np.int32((row[byte] >> shift) & top)) - middle) * scale
+    for plane in range(8 // bits):
+        shift, part = np.int32(plane * bits), out[plane * width : (plane + 1) * width]
+        for byte in range(width):
+            part[byte] = (np.float32(np.int32((row[byte] >> shift) & top)) - middle) * scale
+
+
+@kernel
+def _unpack(codes: np.ndarray, scales: np.ndarray, bits: int) -> np.ndarray:
+    vectors = np.empty((len(codes), codes.shape[1] * (8 // bits)), np.float32)
+    for lex in range(len(codes)):
+        unpack_row(codes[lex], scales[lex], bits, vectors[lex])
     return vectors

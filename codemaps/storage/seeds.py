@@ -2,10 +2,11 @@
 
 Recent images are scanned flat. Older ones lie in shards, each an inverted file with its own k-means centroids.
 A scan ranks by Hamming distance, then scores the leaders against the unquantised query. faiss's fast-scan
-indexes are no quicker here, and copy their codes into memory even when asked to map them.
+indexes would copy their codes into memory even when asked to map them.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,28 +15,38 @@ from codemaps.storage.records import Seeds, sign_codes
 
 SEEDS_PER_LIST = 1024
 MAX_LISTS = 4096
-SCANNED_SEEDS = 100_000  # in each shard
+SCANNED_SEEDS = 60_000  # in each shard
 RESCORED_PER_IMAGE = 12
-_TRAINING_SEEDS_PER_LIST = 40
-_CHUNK = 1 << 15
+_TRAINING_SEEDS_PER_LIST = 128
+_CHUNK = 1024
 _BITS_OF_BYTE = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little").astype(np.float32)
 
 
 def shard_contents(pieces: Sequence[Seeds], first_id: int) -> Contents:
+    """Clusters in two rounds of about the square root of the number of lists each, which costs far less than one."""
+    codes, ids = _joined(pieces)
+    list_size = max(SEEDS_PER_LIST, len(codes) / MAX_LISTS)
+    centroids, lists = [], []
+    for _, group in _clusters(codes, round((len(codes) / list_size) ** 0.5)):
+        for centroid, members in _clusters(codes[group], round(len(group) / list_size)):
+            rows = group[members]
+            centroids.append(centroid)
+            lists.append(codes[rows].tobytes() + (ids[rows] - first_id).astype(np.uint32).tobytes())
+    return {"centroids": np.array(centroids), "lists": lists}
+
+
+def _clusters(codes: np.ndarray, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The centroid and the rows of each cluster that spherical k-means leaves non-empty."""
     import faiss
 
-    codes, ids = _joined(pieces)
-    lists = int(np.clip(len(codes) // SEEDS_PER_LIST, 1, MAX_LISTS))
-    sample = np.random.default_rng(0).choice(len(codes), min(len(codes), lists * _TRAINING_SEEDS_PER_LIST), False)
-    kmeans = faiss.Kmeans(codes.shape[1] * 8, lists, niter=8, spherical=True, seed=1, min_points_per_centroid=1)
+    count = max(count, 1)
+    sample = np.random.default_rng(0).choice(len(codes), min(len(codes), count * _TRAINING_SEEDS_PER_LIST), False)
+    kmeans: Any = faiss.Kmeans(codes.shape[1] * 8, count, niter=10, spherical=True, seed=1, min_points_per_centroid=1)
     kmeans.train(_signs(codes[sample]))
     chunks = (_signs(codes[start : start + _CHUNK]) for start in range(0, len(codes), _CHUNK))
     homes = np.concatenate([(chunk @ kmeans.centroids.T).argmax(axis=1) for chunk in chunks])
-    members = np.split(homes.argsort(kind="stable"), np.bincount(homes, minlength=lists).cumsum()[:-1])
-    return {
-        "centroids": kmeans.centroids,
-        "lists": [codes[rows].tobytes() + (ids[rows] - first_id).astype(np.uint32).tobytes() for rows in members],
-    }
+    members = np.split(homes.argsort(kind="stable"), np.bincount(homes, minlength=count).cumsum()[:-1])
+    return [(centroid, rows) for centroid, rows in zip(kmeans.centroids, members, strict=True) if len(rows)]
 
 
 def _joined(pieces: Sequence[Seeds]) -> Seeds:
@@ -99,10 +110,10 @@ def _nearest(
         lists = [(codes[rows], ids[rows], first_id) for rows, (codes, ids, first_id) in zip(kept, lists, strict=True)]
     bounds = np.cumsum([0, *(len(ids) for _, ids, _ in lists)])
     distances = np.empty(bounds[-1], np.int32)
-    pointer = faiss.swig_ptr(code)
+    pointer, hammings = faiss.swig_ptr(code), faiss.hammings  # type: ignore[attr-defined]
     for (codes, _, _), start in zip(lists, bounds.tolist(), strict=False):
         if len(codes):
-            faiss.hammings(pointer, faiss.swig_ptr(codes), 1, len(codes), code.size, faiss.swig_ptr(distances[start:]))
+            hammings(pointer, faiss.swig_ptr(codes), 1, len(codes), code.size, faiss.swig_ptr(distances[start:]))
     limit = np.partition(distances, count)[count] if count < len(distances) else code.size * 8
     chosen = np.flatnonzero(distances <= limit)
     cuts = chosen.searchsorted(bounds).tolist()
