@@ -129,11 +129,47 @@ def thresholds(index: codemaps.Index, data: LabelledSet) -> dict[str, float]:
     }
 
 
+def snapping(index: codemaps.Index, data: LabelledSet) -> dict[str, float]:
+    rows = []
+    for path, name in data.queries:
+        for hit in index.search(path, mask=data.labels[path] == name, k=2):
+            rows.append([data.overlap(hit.path, form.mask, name) for form in (hit, hit.snap())])
+    return dict(zip(("top-2 IoU", "snapped"), np.mean(rows, axis=0), strict=True))
+
+
+def held_out(index: codemaps.Index, folder: Path, **options) -> dict[str, float]:
+    """Five box queries a class on a set with PASCAL VOC boxes, on which nothing was fitted or chosen."""
+    rows, paths = [], sorted(index.paths())
+    labelled = codemaps.read_labels(folder / "Annotations").match(paths)
+    boxes = {path: labels.boxes(Image.open(path).size) for path, labels in labelled.items()}
+    for name in sorted({item.class_id for items in boxes.values() for item in items}):
+        truths = {path: [item.box for item in boxes[path] if item.class_id == name] for path in paths}
+        showing = [path for path in paths if truths[path]]
+        for path in [path for path in showing if name in labelled[path].tags][:5]:
+            hits = index.search(path, box=max(truths[path], key=box_area), k=DEPTH, **options)
+            overlaps = [
+                max((box_iou(hit.segments[0].box, box) for box in truths[hit.path]), default=0) for hit in hits[:2]
+            ]
+            rows.append([average_precision([hit.path in showing for hit in hits], len(showing) - 1), np.mean(overlaps)])
+    return dict(zip(("image AP", "top-2 box IoU"), np.mean(rows, axis=0), strict=True))
+
+
+def box_area(box: Sequence[float]) -> float:
+    return max(box[2] - box[0], 0) * max(box[3] - box[1], 0)
+
+
+def box_iou(first: Sequence[float], second: Sequence[float]) -> float:
+    shared = box_area([*np.maximum(first[:2], second[:2]), *np.minimum(first[2:], second[2:])])
+    return shared / (box_area(first) + box_area(second) - shared)
+
+
+PAPER = {"complete": False, "expand": False}
 MEASURES: dict[str, Callable[[codemaps.Index, LabelledSet], dict[str, float]]] = {
     **{form: lambda index, data, form=form: ranking(index, data, form) for form in FORMS},
-    "paper": lambda index, data: ranking(index, data, "mask", complete=False, expand=0),
+    "paper": lambda index, data: ranking(index, data, "mask", **PAPER),
     "feedback": feedback,
     "thresholds": thresholds,
+    "snap": snapping,
 }
 
 
@@ -148,9 +184,14 @@ def main() -> None:
     warnings.simplefilter("ignore", codemaps.SmallQueryWarning)
     for name in arguments.sets:
         index = harness.store(arguments.data.resolve(), arguments.work, name, arguments.encoder)
-        data = LabelledSet(arguments.data.resolve() / name)
-        for measure in arguments.measures:
-            figures = ", ".join(f"{what} {value:.3f}" for what, value in MEASURES[measure](index, data).items())
+        folder = arguments.data.resolve() / name
+        if (folder / "Annotations").is_dir():
+            results = {"boxes": held_out(index, folder), "paper": held_out(index, folder, **PAPER)}.items()
+        else:
+            data = LabelledSet(folder)
+            results = ((measure, MEASURES[measure](index, data)) for measure in arguments.measures)
+        for measure, result in results:
+            figures = ", ".join(f"{what} {value:.3f}" for what, value in result.items())
             print(f"{name} {arguments.encoder} {measure}: {figures}", flush=True)
 
 

@@ -1,6 +1,7 @@
 """`codemaps search`."""
 
 import json
+import sys
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -52,6 +53,7 @@ def search(
     import codemaps
     from codemaps.formats.locations import is_web
 
+    _start_numba()
     if mask_id is not None and mask is None:
         raise InputError("--mask-id picks a region of a mask file; give that with --mask")
     if format is not None and out is None:
@@ -74,6 +76,17 @@ def search(
     if out is not None:
         hits.export(out, format, overwrite=overwrite)
         note(f"wrote {counted(len(hits), 'hit')} to {out}")
+
+
+def _start_numba() -> None:
+    """numba imports scipy.linalg, a sixth of this command's time, only to learn whether it could call BLAS."""
+    blas = "scipy.linalg.cython_blas"
+    if blas not in sys.modules:
+        sys.modules[blas] = None  # type: ignore[assignment]
+        try:
+            import numba.np.arraymath  # noqa: F401
+        finally:
+            del sys.modules[blas]
 
 
 def _numbers(text: str | None) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 
 from codemaps.core.kernel import kernel
 from codemaps.core.packed import PackedCodemaps
-from codemaps.core.quantiser import EXACT
+from codemaps.core.quantiser import EXACT, unpack_row
 
 SEEDS = 3
 SIZE_PRIOR = 0.4
@@ -142,7 +142,7 @@ def _grow_images(
                         cross += np.float32(cosines[entry]) * norms[first + region[place]]
                     own, cross = norms[first + lex] * norms[first + lex], cross * norms[first + lex] / np.float32(127)
                 else:
-                    _unpack_row(codes, first + lex, scales[first + lex], bits, row)
+                    _decode(codes[first + lex], scales[first + lex], bits, row)
                     for dim in range(dims):
                         own += row[dim] * row[dim]
                         cross += row[dim] * total[dim]
@@ -154,7 +154,7 @@ def _grow_images(
                 numerator, square, diagonal = numerator + lex_scores[first + lex], grown_square, diagonal + own
                 score, region[size], size = numerator / length, lex, size + 1
                 if len(norms):
-                    _unpack_row(codes, first + lex, scales[first + lex], bits, row)
+                    _decode(codes[first + lex], scales[first + lex], bits, row)
                 for dim in range(dims):
                     total[dim] += row[dim]
                 for place in range(bounds[lex], bounds[lex + 1]):
@@ -174,18 +174,13 @@ def _grow_images(
 
 
 @kernel
-def _unpack_row(codes: np.ndarray, lex: int, scale: float, bits: int, out: np.ndarray) -> None:
+def _decode(row: np.ndarray, scale: np.float32, bits: int, out: np.ndarray) -> None:
     if bits == EXACT:
-        values = codes[lex].view(np.float32)
+        values = row.view(np.float32)
         for dim in range(len(values)):
             out[dim] = values[dim]
-        return
-    width, top = codes.shape[1], np.int32(2**bits - 1)
-    middle = np.float32(top / 2)
-    for plane in range(8 // bits):
-        shift, run = np.int32(plane * bits), out[plane * width : (plane + 1) * width]
-        for byte in range(width):
-            run[byte] = (np.float32(np.int32((codes[lex, byte] >> shift) & top)) - middle) * scale
+    else:
+        unpack_row(row, scale, bits, out)
 
 
 @kernel
