@@ -1,13 +1,18 @@
 """docs/format.md's own reader, and a frozen store of each format version."""
 
+import json
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import zarr
 
+import codemaps
 from codemaps.storage import manifest
+from codemaps.storage.log import FORMAT_VERSION
+from tests.storage.freeze import FROZEN, describe
 from tests.support import ColourEncoder, colour_index, write_photos
 
 DOC = Path(__file__).parents[2] / "docs/format.md"
@@ -45,3 +50,18 @@ def test_plain_zarr_reads_pages_failures_and_removals(read_store, tmp_path, clie
     assert_reads_alike(read_store, index)
     nodes = dict(zarr.open(tmp_path / "s", mode="r").members(max_depth=None))
     assert len(nodes) == len(list((tmp_path / "s").rglob("zarr.json"))) - 1
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_frozen_store_of_each_version_opens_whole_and_grows(version, tmp_path, client):
+    shutil.unpack_archive(FROZEN / f"v{version}.zip", tmp_path / "store")
+    index, expected = codemaps.open(tmp_path / "store"), json.loads((FROZEN / f"v{version}.json").read_text())
+    found = describe(index)
+    assert index.verify()
+    assert (list(found["images"]), found["failed"]) == (list(expected["images"]), ["/photos/0006.png"])
+    for path, image in expected["images"].items():
+        assert found["images"][path]["exact"] == image["exact"]
+        np.testing.assert_allclose(found["images"][path]["numbers"], image["numbers"], rtol=1e-4, atol=1e-7)
+    [photo] = write_photos(tmp_path / "photos", 1, first=3)
+    assert index.add(photo, client=client).added == 1
+    assert index.search(photo, k=1)[0].path == "/photos/0003.png"
