@@ -69,13 +69,12 @@ def search(
         hits = index.search(query, **options, **({"client": scheduler} if scheduler else {}))
     for warning in caught:
         note(f"warning: {warning.message}")
+    if out is not None:  # first, so that a closed pipe cannot stop it
+        hits.export(out, format, overwrite=overwrite)
     for line in (json.dumps(hit.finding().to_json()) for hit in hits) if jsonl else _table(hits):
         print(line)
-    if not hits:
-        note("no hits")
-    if out is not None:
-        hits.export(out, format, overwrite=overwrite)
-        note(f"wrote {counted(len(hits), 'hit')} to {out}")
+    if out is not None or not hits:
+        note(counted(len(hits), "hit") + (f" written to {out}" if out else ""))
 
 
 def _start_numba() -> None:

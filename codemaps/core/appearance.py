@@ -15,6 +15,8 @@ from codemaps.core.quantiser import EXACT
 _INSIDE_LOOKS, _OUTSIDE_LOOKS = 8, 16
 _REJECTION = 0.4  # how far the direction turns away from what sets the negatives apart
 _LEAST_OUTSIDE = 0.05
+_UNLIKE = 0.8  # a look is background below this share of the object's own likeness to the query
+_CROP_AREA = 0.02  # a crop says nothing about how much of a photo its object fills
 _RIDGE = 0.02
 _RIDGE_STEPS = 6
 
@@ -81,9 +83,12 @@ def learn_appearance(
         direction = unit(direction - _REJECTION * across(rejected, direction))
     sides = [(example.lexes, example.inside, example.outside) for example in positives]
     sides += [(example.lexes, np.zeros_like(example.inside), example.inside) for example in negatives]
+    area = math.exp(sum(math.log(example.inside @ example.lexes.areas) for example in positives) / len(positives))
     if usual is not None and len(usual) and max(e.outside @ e.lexes.areas for e in positives) < _LEAST_OUTSIDE:
         looks = np.concatenate(usual)
-        unlike = looks[np.argsort(looks @ direction)[: len(looks) // 2]]
+        likeness = looks @ direction
+        typical = np.mean(np.concatenate([(e.lexes.units @ direction)[mostly(e.inside)] for e in positives]))
+        unlike, area = looks[likeness <= max(_UNLIKE * typical, np.median(likeness))], _CROP_AREA
         ones = np.ones(len(unlike), np.float32)
         sides.append((Lexes(unlike, ones, ones, np.empty((0, 2), np.uint16)), 0 * ones, ones))
 
@@ -98,7 +103,7 @@ def learn_appearance(
         *_ridge(units, pro, contra),
         typical_looks(units[is_inside], pro[is_inside], _INSIDE_LOOKS),
         typical_looks(units[is_outside], contra[is_outside], _OUTSIDE_LOOKS),
-        math.exp(sum(math.log(example.inside @ example.lexes.areas) for example in positives) / len(positives)),
+        area,
     )
 
 

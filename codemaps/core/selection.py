@@ -6,8 +6,8 @@ from codemaps.core.appearance import Lexes, Marked, learn_appearance, mostly
 from codemaps.core.completion import label_parts, margins
 
 # Levels on scales that run from 0 at the background to 1 at the object.
-_BOX_LEVEL, _CLICK_LEVEL, _TWIN_LEVEL = 0.7, 0.55, 0.8
-_CLICK_SCORE, _CLICK_MARGIN = 0.9, -2.0
+_BOX_LEVEL, _CLICK_LEVEL, _TWIN_LEVEL = 0.7, 0.6, 0.8
+_CLICK_NEIGHBOURS, _CLICK_CONTRAST, _CLICK_SCORE = 3, 0.5, 0.9
 _BOX_OUTSIDE = 0.3  # a lex with less of itself in the box lies outside it
 
 
@@ -33,13 +33,21 @@ def object_in_box(lexes: Lexes, cover: np.ndarray) -> Marked:
 
 
 def object_under(lexes: Lexes, lex: int) -> Marked:
-    """The connected lexes that are most like `lex`, completed as a hit would be."""
-    clicked = np.arange(len(lexes.areas)) == lex
-    likeness = lexes.units @ lexes.units[lex]
-    unlike = (likeness <= np.median(likeness)) & ~clicked
-    core = _part_at(lex, _levels(likeness, lexes, clicked, unlike) > _CLICK_LEVEL, lexes)
+    """The connected lexes that are like those around `lex`, completed as a hit would be."""
+    seed = np.arange(len(lexes.areas)) == lex
+    for _ in range(min(_CLICK_NEIGHBOURS, len(seed) - 1)):
+        around = lexes.edges[seed[lexes.edges].sum(axis=1) == 1].ravel()
+        around = around[~seed[around]]
+        seed[around[(lexes.units[around] @ lexes.pool(seed)).argmax()]] = True
+    # A lex of the seed is compared with the others alone: its cosine of 1 with itself would set the bar too high.
+    weights = seed * lexes.lengths
+    likeness = (lexes.units @ (weights @ lexes.units) - weights) / np.maximum(weights.sum() - weights, 1e-20)
+    unlike = (likeness <= np.median(likeness)) & ~seed
+    background = (unlike * lexes.areas) @ lexes.units / max(unlike @ lexes.areas, 1e-12)
+    likeness -= lexes.units @ (_CLICK_CONTRAST * background)
+    core = _part_at(lex, _levels(likeness, lexes, seed, unlike) > _CLICK_LEVEL, lexes)
     learnt = learn_appearance([Marked(lexes, core.astype(np.float32), (unlike & ~core).astype(np.float32))])
-    whole = _part_at(lex, margins(lexes, core, _CLICK_SCORE, learnt) > _CLICK_MARGIN, lexes)
+    whole = _part_at(lex, core | (margins(lexes, core, _CLICK_SCORE, learnt) > 0), lexes)
     return object_in_mask(lexes, whole.astype(np.float32))
 
 

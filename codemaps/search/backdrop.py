@@ -27,11 +27,9 @@ def _sample_looks(snapshot: Snapshot) -> np.ndarray:
         ids = ids[(np.arange(_RUNS) * len(ids) // _RUNS)[:, None] + np.arange(_RUN_LENGTH)].ravel()
     # Choosing by content gives the same sample however the images were added, and most of it after they change.
     by_content = {(info.digest, info.page): info.id for info in snapshot.infos(ids)}
-    looks, size = [], 0
-    for key in sorted(by_content)[:IMAGES]:
-        packed = snapshot.read([by_content[key]])
-        lexes = Lexes.stored(packed, 0)
-        looks.append(np.resize(typical_looks(lexes.units, lexes.areas, LOOKS), (LOOKS, packed.dims)))
-        if (size := size + packed.codes.nbytes) > _MOST_BYTES:
-            break
-    return np.array(looks, np.float32)
+    chosen = [by_content[key] for key in sorted(by_content)[:IMAGES]]
+    if not chosen:
+        return np.empty((0, LOOKS, 0), np.float32)
+    packed = snapshot.read(chosen[: max(_MOST_BYTES // snapshot.read(chosen[:1]).codes.nbytes, 1)])
+    images = (Lexes.stored(packed, image) for image in range(len(packed)))
+    return np.array([np.resize(typical_looks(one.units, one.areas, LOOKS), (LOOKS, packed.dims)) for one in images])

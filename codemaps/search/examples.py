@@ -16,7 +16,7 @@ from codemaps.core.selection import object_in_box, object_in_mask, object_under
 from codemaps.errors import InputError, NotFoundError
 from codemaps.formats.images import read_image
 from codemaps.formats.locations import canonical
-from codemaps.search.hits import Hit, Segment
+from codemaps.search.hits import Hit, Segment, lex_region
 from codemaps.search.query import Example, Query, describe
 from codemaps.storage import ImageInfo
 from codemaps.storage.lattice_codec import decode_lattice, encode_lattice
@@ -53,9 +53,9 @@ def resolve(collection: Collection, example: Example) -> Resolved:
     if image_id is not None and hit.digest not in ("", snapshot.info(image_id).digest):
         raise InputError(f"{hit.path} has changed since this hit was found; search again")
     # The lex ids of a hit from another store would mean nothing here, but its mask does.
-    if image_id is not None and hit.lattice == snapshot.lattice_bytes(image_id):
+    if image_id is not None and hit.has_lexes and hit.lattice == snapshot.lattice_bytes(image_id):
         lexes = Lexes.stored(snapshot.read([image_id]), 0)
-        inside, known = (_members(item, len(lexes.areas)) for item in (chosen, hit))
+        inside, known = (lex_region(item.shapes)[: len(lexes.areas)].astype(np.float32) for item in (chosen, hit))
     else:
         _, lexes, lattice = _open(collection, Query(hit.pixels(None) if image_id is None else image_id))
         inside, known = lattice.coverage(chosen.mask), lattice.coverage(hit.mask)
@@ -73,13 +73,6 @@ def select(collection: Collection, query: Query) -> Hit:
     if info.id >= 0:
         return hit
     return replace(hit, pixels=lambda side: read_image(query.image, max_side=side, page=query.page).pixels)
-
-
-def _members(hit: Hit, lexes: int) -> np.ndarray:
-    members = np.zeros(lexes, np.float32)
-    for _, shape in hit.shapes:
-        members[shape] = 1
-    return members
 
 
 def _open(collection: Collection, query: Query) -> _Image:

@@ -23,7 +23,7 @@ from codemaps.search.ranking import Match, Ranker, ranked
 
 SHORTLIST = 64  # at least. The query is corrected from the first half of these, whatever the options.
 _SHORTLIST_PER_HIT = 4
-_EARLY = 0.55
+_EARLY = 0.55  # the share of that half in which the best hits must lie for the other half to be skipped
 _BATCH_BYTES = 6 << 20
 _TASK_BATCHES = 16  # a Dask task must outweigh the scheduler's millisecond
 _OUTLINED_AT_ONCE = 32
@@ -74,7 +74,7 @@ class Finder:
     def stream(self) -> Iterator[Hit]:
         """Every match, as batches of images are done."""
         found = self._map(Ranker.match_images, self._eligible())
-        return self._hits(match for matches in found for match in matches)
+        return self._hits((match for matches in found for match in matches), at_once=1)
 
     @cached_property
     def _allowed(self) -> np.ndarray | None:
@@ -127,13 +127,13 @@ class Finder:
             while waiting and -waiting[0][0] >= ceiling:
                 yield heapq.heappop(waiting)[2]
 
-    def _hits(self, matches: Iterable[Match]) -> Iterator[Hit]:
+    def _hits(self, matches: Iterable[Match], at_once: int = _OUTLINED_AT_ONCE) -> Iterator[Hit]:
         collection, options = self._collection, self._options
         if options.distinct:
             duplicates = DuplicateFilter(collection)
             matches = (match for match in matches if duplicates.admit(match.id))
         matches = islice(matches, options.k)
-        while block := list(islice(matches, _OUTLINED_AT_ONCE)):
+        while block := list(islice(matches, at_once)):
             ids = [match.id for match in block]
             infos, lattices = collection.snapshot.infos(ids), collection.snapshot.lattices_bytes(ids)
             for match, info, lattice in zip(block, infos, lattices, strict=True):

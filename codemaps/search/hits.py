@@ -11,7 +11,7 @@ import numpy as np
 from codemaps.core.lattice import MAX_LEXES
 from codemaps.errors import NotFoundError
 from codemaps.formats.findings import Finding, Instance
-from codemaps.formats.rle import Box, Rle, decode_rle, encode_rle, rle_box
+from codemaps.formats.rle import Box, Rle, decode_rle, encode_rle, rle_box, union_rle
 from codemaps.storage.catalogue import ImageInfo
 from codemaps.storage.lattice_codec import decode_mask, lattice_shape
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from codemaps.collection import Collection
 
-Shape = tuple[float, np.ndarray | Rle]  # a score, with the ids of some lexes or with a mask
+Shape = tuple[float, Any]  # a score, with an array of lex ids or with an RLE
 _GALLERY = 48  # hits shown in a notebook
 
 
@@ -73,6 +73,11 @@ class Hit:
         return Finding(self.id, self.path, self.size, self.score, instances, self.pixels, self.page, self.metadata)
 
     @property
+    def has_lexes(self) -> bool:
+        """Whether the segments are still regions of the lattice, and not pixel masks."""
+        return bool(self.lattice) and all(isinstance(shape, np.ndarray) for _, shape in self.shapes)
+
+    @property
     def segments(self) -> list["Segment"]:
         """The separate matching regions, best first."""
         return [Segment(self, number) for number in range(len(self.shapes))]
@@ -100,7 +105,7 @@ class Hit:
         """This hit with its outlines moved onto the nearest edges in the photo, which is read for it."""
         from codemaps.search.snapping import snap_segments
 
-        if not self.lattice:
+        if not self.has_lexes:
             return self
         rles = snap_segments(self._rles, self.size, max(lattice_shape(self.lattice)), self.pixels)
         return replace(
@@ -108,19 +113,16 @@ class Hit:
         )
 
     def _mask(self, shapes: Sequence[Shape]) -> np.ndarray:
-        if shapes and all(isinstance(shape, np.ndarray) for _, shape in shapes):
-            return decode_mask(self.lattice, _region(np.concatenate([shape for _, shape in shapes])), self.size)
-        mask = np.zeros(self.size[::-1], bool)
-        for _, shape in shapes:
-            mask |= decode_rle(shape)  # type: ignore[arg-type]
-        return mask
+        if self.has_lexes:
+            return decode_mask(self.lattice, lex_region(shapes), self.size)
+        return decode_rle(union_rle([rle for _, rle in shapes], self.size))
 
     @cached_property
     def _rles(self) -> list[Rle]:
-        if not any(isinstance(shape, np.ndarray) for _, shape in self.shapes):
-            return [shape for _, shape in self.shapes]  # type: ignore[misc]
+        if not self.has_lexes:
+            return [rle for _, rle in self.shapes]
         working = lattice_shape(self.lattice)[::-1]
-        return [encode_rle(decode_mask(self.lattice, _region(lexes), working), self.size) for _, lexes in self.shapes]
+        return [encode_rle(decode_mask(self.lattice, lex_region([shape]), working), self.size) for shape in self.shapes]
 
     def __repr__(self) -> str:
         page = f", page={self.page}" if self.page else ""
@@ -222,9 +224,11 @@ def _pixels(collection: "Collection", info: ImageInfo, max_side: int | None) -> 
     return collection.photo(info, max_side).pixels
 
 
-def _region(lexes: np.ndarray) -> np.ndarray:
+def lex_region(shapes: Sequence[Shape]) -> np.ndarray:
+    """One bool for each possible lex id."""
     region = np.zeros(MAX_LEXES, bool)
-    region[lexes] = True
+    for _, lexes in shapes:
+        region[lexes] = True
     return region
 
 

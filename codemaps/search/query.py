@@ -76,9 +76,9 @@ def describe(numbers: Sequence[float]) -> str:
 
 def _numbers(value: Any, name: str, form: str, counts: range) -> tuple[float, ...]:
     try:
-        numbers = np.asarray(value, np.float64).ravel()
+        numbers = np.asarray(value, np.float64).squeeze()
     except (TypeError, ValueError, OverflowError):
         numbers = np.empty(0)
-    if len(numbers) not in counts or not np.isfinite(numbers).all():
+    if numbers.size not in counts or numbers.shape[1:] not in ((), (2,)) or not np.isfinite(numbers).all():
         raise InputError(f"a {name} is {form}, not {str(value)[:60]!r}")
-    return tuple(numbers.tolist())
+    return tuple(numbers.ravel().tolist())

@@ -40,8 +40,8 @@ def _snap(photo: np.ndarray, mask: np.ndarray, band: int) -> np.ndarray:
     states[depth > min(band, depth.max() / 2)] = cv2.GC_FGD  # a thin object keeps its spine
     states[distance > band] = cv2.GC_BGD
     cv2.setRNGSeed(1)  # of this thread; the colour models start from k-means
-    models = np.zeros((2, 1, 65))
-    cv2.grabCut(np.ascontiguousarray(photo[window]), states, (0, 0, 0, 0), *models, 1, cv2.GC_INIT_WITH_MASK)
+    ground, figure = np.zeros((2, 1, 65))
+    cv2.grabCut(np.ascontiguousarray(photo[window]), states, (0, 0, 0, 0), ground, figure, 1, cv2.GC_INIT_WITH_MASK)
     moved = np.zeros_like(mask)
     moved[window] = (states == cv2.GC_FGD) | (states == cv2.GC_PR_FGD)
     return moved

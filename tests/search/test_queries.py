@@ -85,6 +85,7 @@ def test_a_mark_too_small_for_the_index_says_so_and_still_answers(index, cup):
         ({"point": (640, 10)}, "outside the 640x480 image"),
         ({"point": "here"}, "two numbers"),
         ({"polygon": [(0, 0), (5, 5)]}, "pairs"),
+        ({"polygon": [[0, 0, 9, 0, 9, 9], [20, 20, 29, 20, 29, 29]]}, "pairs"),
         ({"polygon": [(700, 0), (800, 0), (800, 90)]}, "polygon is empty"),
         ({"box": (0, 0, 9, 9), "point": (1, 1)}, "one mark"),
         ({"k": 0}, "at least 1"),
@@ -112,3 +113,27 @@ def test_bad_examples_are_refused(index, cup, tmp_path):
     for missing in (tmp_path / "none.jpg", 10**30):
         with pytest.raises(NotFoundError):
             index.search(Query(missing))
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3, 2), (700, 1), (64, 64)])
+@pytest.mark.filterwarnings("error::RuntimeWarning", "ignore::codemaps.SmallQueryWarning")
+def test_flat_and_tiny_images_work_as_queries_and_as_hits(cup, tmp_path, new_index, size):
+    Image.new("RGB", size, "teal").save(flat := tmp_path / "flat.png")
+    index = new_index([flat, cup.image])
+    for mark in ({}, {"point": (0, 0)}, {"box": (0, 0, 1, 1)}):
+        found = index.search(flat, include_query=True, snap=True, **mark)
+        assert len(found) == 2
+        assert all(-1 <= hit.score <= 1 and hit.mask.any() for hit in found)
+
+
+def test_a_small_motif_is_found_in_a_large_scan_that_was_indexed_for_it(index, cup, tmp_path, client):
+    motif = Image.open(cup.image).crop(mask_box(cup.mask)).resize((120, 120))
+    ground = np.random.default_rng(0).integers(60, 200, (15, 20, 3), np.uint8)
+    for name, corner in {"a.png": (100, 900), "b.png": (1210, 380)}.items():
+        scan = Image.fromarray(ground).resize((1600, 1200), Image.Resampling.BICUBIC)
+        scan.paste(motif, corner)
+        scan.save(tmp_path / name, compress_level=1)
+    scans = codemaps.create(tmp_path / "scans.zarr", index.encoder, min_object=120)
+    scans.add(tmp_path / "*.png", client=client, progress=False)
+    [hit] = scans.search(tmp_path / "a.png", box=(100, 900, 220, 1020))
+    assert hit.segments[0].box == pytest.approx((1210, 380, 1330, 500), abs=40)
