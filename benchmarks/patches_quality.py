@@ -4,9 +4,12 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import Comparison, main, store
+
+RECALL = 0.9
 
 
 def run(data: Path, work: Path) -> list[Comparison]:
@@ -29,8 +32,10 @@ def run(data: Path, work: Path) -> list[Comparison]:
         print(line, flush=True)
 
     with threadpool_limits(1):
-        full, linear = train(), train(prior="linear")
+        full, linear = train(recall=RECALL), train(prior="linear", recall=RECALL)
         report("full method", full, timed=True)
+        cautious = float(np.quantile(full.prior.held_out, 0.05, method="lower"))
+        report("  with recall=0.95", full.with_prior(full.prior, cautious), timed=True)
         report("  with the linear prior", linear, timed=True)
         report("  with no prior", full.with_prior(None), timed=True)
         for regions in ("lattice", "none"):

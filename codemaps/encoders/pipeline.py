@@ -57,13 +57,13 @@ class HandcraftedEncoder(Encoder):
     PRESETS: ClassVar[dict[str, dict[str, Any]]] = {
         "fast": {"side": 320, "lexes": 120, "scales": 3, "sift_dims": 32, "dims": 384},
         "default": {},
-        "fine": {"side": 640, "lexes": 400, "sift_dims": 48, "dims": 768},
+        "fine": {"side": 640, "lexes": 260, "scales": 6, "sift_dims": 56, "dims": 1024},
     }
 
     lexes: int = 165
     bits: int = 2
     store_gram: bool | None = None  # type: ignore[assignment]  # stored, except for the huge lattices of `min_object`
-    descriptors: Sequence[str] = ("sift", "colour")  # the channels; also "rgb-sift" and "opponent-sift"
+    descriptors: Sequence[str] = ("sift", "colour")  # the channels; also "rgb-sift" and "opponent-sift"; or "a,b"
     scales: int = 5  # patches grow by sqrt(2) from one to the next
     sift_dims: int = 40  # of a descriptor after its own PCA
     colour_dims: int = 16
@@ -79,10 +79,9 @@ class HandcraftedEncoder(Encoder):
         if self.store_gram is None:
             self.store_gram = self.min_object is None
         super().__post_init__()
-        names = self.descriptors.split(",") if isinstance(self.descriptors, str) else self.descriptors
+        names = self._names
         if not isinstance(names, list | tuple) or not 0 < len(KINDS.keys() & map(str, names)) == len(names):
             raise InputError(f"descriptors is {self.descriptors!r}; list some of {', '.join(KINDS)}, each once")
-        self.descriptors = list(names)
         self.check_range("scales", 1, 8)
         self.check_range("sift_dims", 2, KINDS["sift"].dims)
         self.check_range("colour_dims", 2, KINDS["colour"].dims)
@@ -94,7 +93,7 @@ class HandcraftedEncoder(Encoder):
         if self.dims is not None:
             self.check_range("dims", 16, 4096)
         self._check_codemap_conditions()
-        full = sum(map(self._full_dims, self.descriptors))
+        full = sum(map(self._full_dims, self._names))
         if full * (self.dims or self.lexes) > _MAX_VALUES:
             raise InputError(
                 f"encodings of {full:,} dimensions would not fit in memory; use fewer words, lexes or dims"
@@ -143,11 +142,11 @@ class HandcraftedEncoder(Encoder):
     @property
     def channels(self) -> dict[str, slice]:
         """The columns of each kind of descriptor. Reduced channels get columns in proportion to their energy."""
-        widths = [self._full_dims(name) for name in self.descriptors]
+        widths = [self._full_dims(name) for name in self._names]
         if self.dims is not None:
             ends = np.rint(np.cumsum(self._weights**2) * self.dims)
             widths = np.clip(np.diff(ends, prepend=0), 1, widths).astype(int).tolist()
-        spans = zip(self.descriptors, widths, accumulate(widths), strict=True)
+        spans = zip(self._names, widths, accumulate(widths), strict=True)
         return {name: slice(stop - width, stop) for name, width, stop in spans}
 
     @property
@@ -242,14 +241,18 @@ class HandcraftedEncoder(Encoder):
                     Codebook.from_arrays(arrays, name),
                     Reduction(arrays[f"{name}_pca"].astype("f4"), arrays[f"{name}_pca_shift"]) if self.dims else None,
                 )
-                for name in self.descriptors
+                for name in self._names
             }
             self._cache.entry = arrays, channels
         return channels
 
     @property
+    def _names(self) -> Sequence[str]:
+        return self.descriptors.split(",") if isinstance(self.descriptors, str) else self.descriptors
+
+    @property
     def _weights(self) -> np.ndarray:
-        return unit_rows(np.array([self.colour_weight if n == "colour" else 1 for n in self.descriptors], np.float32))
+        return unit_rows(np.array([self.colour_weight if n == "colour" else 1 for n in self._names], np.float32))
 
     def _descriptor_dims(self, name: str) -> int:
         return self.colour_dims if name == "colour" else self.sift_dims

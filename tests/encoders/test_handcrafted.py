@@ -222,3 +222,8 @@ def test_folding_a_long_image_vector_keeps_dot_products():
     vectors = np.random.default_rng(0).poisson(1, (6, 50_000)).astype(np.float32)
     folded = np.array([_fold(vector, 8192) for vector in vectors])
     np.testing.assert_allclose(folded @ folded.T, vectors @ vectors.T, rtol=0.1)
+
+
+def test_channels_named_as_on_the_command_line_make_a_store(tmp_path):
+    index = codemaps.create(tmp_path / "photos.zarr", "fisher", descriptors="opponent-sift,colour")
+    assert list(index.encoder.channels) == ["opponent-sift", "colour"]
