@@ -6,8 +6,8 @@ from codemaps.core.appearance import Lexes, Marked, learn_appearance, mostly
 from codemaps.core.completion import label_parts, margins
 
 # Levels on scales that run from 0 at the background to 1 at the object.
-_BOX_LEVEL, _CLICK_LEVEL, _TWIN_LEVEL = 0.7, 0.6, 0.8
-_CLICK_NEIGHBOURS, _CLICK_CONTRAST, _CLICK_SCORE = 3, 0.5, 0.9
+_BOX_LEVEL, _CLICK_LEVEL, _TWIN_LEVEL = 0.7, 0.7, 0.8
+_CLICK_NEIGHBOURS, _CLICK_LENIENCE, _CLICK_SCORE = 3, 0.4, 0.9
 _BOX_OUTSIDE = 0.3  # a lex with less of itself in the box lies outside it
 
 
@@ -43,9 +43,9 @@ def object_under(lexes: Lexes, lex: int) -> Marked:
     weights = seed * lexes.lengths
     likeness = (lexes.units @ (weights @ lexes.units) - weights) / np.maximum(weights.sum() - weights, 1e-20)
     unlike = (likeness <= np.median(likeness)) & ~seed
-    background = (unlike * lexes.areas) @ lexes.units / max(unlike @ lexes.areas, 1e-12)
-    likeness -= lexes.units @ (_CLICK_CONTRAST * background)
-    core = _part_at(lex, _levels(likeness, lexes, seed, unlike) > _CLICK_LEVEL, lexes)
+    level = _CLICK_LEVEL - _CLICK_LENIENCE * (1 - likeness[seed].mean())  # lower where even neighbours differ
+    likeness -= lexes.units @ ((unlike * lexes.areas) @ lexes.units / max(unlike @ lexes.areas, 1e-12))
+    core = _part_at(lex, _levels(likeness, lexes, seed, unlike) > level, lexes)
     learnt = learn_appearance([Marked(lexes, core.astype(np.float32), (unlike & ~core).astype(np.float32))])
     whole = _part_at(lex, core | (margins(lexes, core, _CLICK_SCORE, learnt) > 0), lexes)
     return object_in_mask(lexes, whole.astype(np.float32))

@@ -11,7 +11,7 @@ from codemaps.search.examples import SmallQueryWarning, select
 from codemaps.search.finder import Finder
 from codemaps.search.hits import Hit, Hits
 from codemaps.search.options import Options
-from codemaps.search.query import Query, as_batch, as_queries
+from codemaps.search.query import MARKS, Query, as_batch, as_queries
 
 
 class SearchMethods(ABC):
@@ -50,21 +50,12 @@ class SearchMethods(ABC):
         collection, negatives, checked = self.collection, as_queries(negative), Options.of(**options)
         return [_finder(collection, positives, negatives, checked, client).best() for positives in as_batch(queries)]
 
-    def iter_search(
-        self,
-        query: Any,
-        *,
-        mask: Any = None,
-        box: Any = None,
-        point: Any = None,
-        polygon: Any = None,
-        page: int = 0,
-        negative: Any = (),
-        client: Any = None,
-        **options: Any,
-    ) -> Iterator[Hit]:
-        """Yield every hit that reaches `min_score`, as the collection is scanned and so in no order of score."""
-        positives = as_queries(query, mask=mask, box=box, point=point, polygon=polygon, page=page)
+    def iter_search(self, query: Any, *, negative: Any = (), client: Any = None, **options: Any) -> Iterator[Hit]:
+        """Yield every hit that reaches `min_score`, as the collection is scanned and so in no order of score.
+
+        It takes the marks and options of `search`.
+        """
+        positives = as_queries(query, **{name: options.pop(name, None) for name in (*MARKS, "page")})
         checked = Options.of(**{"k": None} | options)
         return _finder(self.collection, positives, as_queries(negative), checked, client).stream()
 

@@ -11,7 +11,7 @@ from codemaps.search.hits import Hit, Segment
 
 MAX_EXAMPLES = 1_000
 MAX_VERTICES = 100_000
-_MARKS = ("mask", "box", "point", "polygon")
+MARKS = ("mask", "box", "point", "polygon")
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class Query:
     page: int = 0
 
     def __post_init__(self) -> None:
-        given = [name for name in _MARKS if getattr(self, name) is not None]
+        given = [name for name in MARKS if getattr(self, name) is not None]
         if len(given) > 1:
             raise InputError(f"a query takes one mark, but has {' and '.join(given)}; pass several queries instead")
         if self.box is not None:
