@@ -73,8 +73,14 @@ class Encoder(ABC):
         """Encode (height, width, 3) uint8 RGB images, each on a lattice of its own shape."""
 
     def project(self, encodings: np.ndarray) -> np.ndarray:
-        """The linear map from (n, D) encodings to the space that is quantised: centred, with even variances."""
-        return encodings
+        """The linear map from (n, D) encodings to the space that is quantised.
+
+        The quantiser has no level for zero and expects evenly spread values, so each channel is rotated at random.
+        """
+        from scipy.fft import dct
+
+        signed = encodings * np.random.RandomState(self.seed).choice(np.float32([-1, 1]), encodings.shape[1])
+        return np.hstack([dct(signed[:, columns], norm="ortho") for columns in self.channels.values()])
 
     @property
     def channels(self) -> dict[str, slice]:

@@ -182,6 +182,9 @@ class HandcraftedEncoder(Encoder):
     def encode(self, images: Sequence[np.ndarray], lattices: Sequence[Lattice]) -> list[Encoded]:
         return [self._encode_one(image, lattice) for image, lattice in zip(images, lattices, strict=True)]
 
+    def project(self, encodings: np.ndarray) -> np.ndarray:
+        return encodings if self.dims else super().project(encodings)  # PCA has spread them already
+
     def _encode_one(self, image: np.ndarray, lattice: Lattice) -> Encoded:
         if lattice.labels.shape != image.shape[:2]:
             raise InputError(

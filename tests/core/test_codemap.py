@@ -3,10 +3,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from codemaps import Codemap, InputError, Lattice
+from codemaps import BowEncoder, Codemap, FisherEncoder, InputError, Lattice
 from codemaps.core.packed import PackedCodemaps
 from codemaps.core.quantiser import BITS, dequantise, quantise
 from codemaps.storage.records import make_record, parse_codemaps, parse_vectors
+from tests.support import ColourEncoder
 
 seeds = st.integers(0, 999)
 
@@ -85,3 +86,16 @@ def test_records_come_back_as_they_were_packed(seed, bits, keep_gram):
             np.testing.assert_allclose(batch.stored_gram(image), codemap.gram, atol=codemap.gram.max() / 250)
         else:
             assert batch.stored_gram(image) is None
+
+
+@pytest.mark.parametrize(
+    "encoder",
+    [ColourEncoder(bits=2), FisherEncoder(dims=None), BowEncoder(dims=None)],
+    ids=lambda encoder: encoder.name,
+)
+def test_sparse_encodings_keep_their_cosines_through_compression(encoder):
+    rng, dims = np.random.default_rng(0), max(columns.stop or 512 for columns in encoder.channels.values())
+    sparse = (rng.random((20, dims)) * (rng.random((20, dims)) < 0.1)).astype(np.float32)
+    sparse /= np.linalg.norm(sparse, axis=1, keepdims=True)
+    decoded = dequantise(*quantise(encoder.project(sparse), encoder.bits), encoder.bits, dims)
+    assert np.abs(decoded @ decoded.T - sparse @ sparse.T).mean() < 0.04
