@@ -22,12 +22,13 @@ import codemaps
 from benchmarks.serving import served
 
 CLIENTS, DISTINCT_QUERIES, K = 16, 40, 10
-OPTIONS = {"point": (100, 100), "expand": False}  # expansion would make scores depend on which images are present
+# Expansion and completion both learn from the collection, so their results rightly change as images come and go.
+OPTIONS = {"point": (100, 100), "expand": False, "complete": False}
 
 
 def churn(location, paths, stop, rounds):
     index = codemaps.open(location)
-    while not stop.is_set():
+    while not stop.wait(1):
         leaving = np.roll(paths, 8 * rounds.value)[:8].tolist()
         index.remove(leaving)
         index.compact(retention=30, workers=1)
@@ -35,11 +36,17 @@ def churn(location, paths, stop, rounds):
         rounds.value += 1
 
 
+def is_same(hit, other):
+    """A mask is its lexes on its lattice."""
+    same_lexes = np.array_equal(hit.shapes[0][1], other.shapes[0][1])
+    return abs(hit.score - other.score) < 1e-4 and same_lexes and hit.lattice == other.lattice
+
+
 def verdict(hits, truth, churned):
     found = [hit.path for hit in hits]
     if len(set(found)) != K or not set(found) <= set(truth):
         return "wrong images"
-    if any(abs(hit.score - truth[hit.path].score) > 1e-3 for hit in hits) or hits[0].rle != truth[found[0]].rle:
+    if not all(is_same(hit, truth[hit.path]) for hit in hits):
         return "wrong score or mask"
     best_staying = next(hit for path, hit in truth.items() if path not in churned)
     return "right" if best_staying.path in found or hits[-1].score >= best_staying.score else "best match missed"

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from PIL import Image
 from xxhash import xxh3_64_hexdigest
 
+from codemaps.errors import InputError
 from codemaps.formats.images import read_image
 from codemaps.formats.locations import canonical, container, is_remote, read_bytes, stamp
 from codemaps.formats.pictures import image_bytes
@@ -17,7 +18,7 @@ from codemaps.formats.rle import encode_rle
 from codemaps.search.hits import Hit, Segment
 from codemaps.search.query import Example, Query
 from codemaps.server.connection import Connection
-from codemaps.server.wire import NotIndexedError, has_lexes
+from codemaps.server.wire import NotIndexedError
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -69,13 +70,17 @@ def _example(connection: Connection, example: Example, hopeful: bool) -> Json:
 def _earlier_hit(connection: Connection, example: Hit | Segment, hopeful: bool) -> Json:
     hit, chosen = (example.hit, example.number) if isinstance(example, Segment) else (example, None)
     name = {"path": hit.path, "page": hit.page}
-    if hopeful and has_lexes(hit) and hit.shapes:
+    if hopeful and hit.has_lexes and hit.shapes:
         lexes = [shape for _, shape in hit.shapes]
         return name | {"regions": {"lattice": zlib.crc32(hit.lattice), "lexes": lexes, "chosen": chosen}}
     if hit.id < 0:  # a selection in an outside image
         name = _upload(connection, hit.pixels(None), 0).name
-    elif not hopeful and not look_up(connection, hit.path, hit.page):
-        name = _upload(connection, read_bytes(hit.path), hit.page).name
+    elif not hopeful:
+        known = look_up(connection, hit.path, hit.page)
+        if known is None:
+            name = _upload(connection, read_bytes(hit.path), hit.page).name
+        elif hit.digest not in ("", known["digest"]):
+            raise InputError(f"{hit.path} has changed since this hit was found; search again")
     return name | {"mask": example.rle}
 
 

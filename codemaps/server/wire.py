@@ -44,13 +44,9 @@ def error_from_json(item: Mapping[str, str]) -> CodemapsError:
     return _BY_NAME.get(item["error"], ServerError)(item["detail"])
 
 
-def has_lexes(hit: Hit) -> bool:
-    return bool(hit.lattice) and all(isinstance(shape, np.ndarray) for _, shape in hit.shapes)
-
-
 def hit_to_json(hit: Hit, compact: bool) -> dict[str, Any]:
     """The compact form leaves masks as lex ids on the stored lattice, for the receiver to draw if it needs them."""
-    if not (compact and has_lexes(hit)):
+    if not (compact and hit.has_lexes):
         return hit.finding().to_json()
     return {
         "id": int(hit.id),
@@ -59,6 +55,7 @@ def hit_to_json(hit: Hit, compact: bool) -> dict[str, Any]:
         "size": hit.size,
         "score": hit.score,
         "label": hit.label,
+        "digest": hit.digest,
         "metadata": hit.metadata,
         "regions": [(float(score), np.asarray(lexes).tolist()) for score, lexes in hit.shapes],
         "lattice": base64.b64encode(hit.lattice).decode(),
@@ -69,6 +66,6 @@ def hit_from_json(item: Mapping[str, Any], pixels: Callable[[int | None], np.nda
     if "lattice" not in item:
         return Hit.from_finding(Finding.from_json(item, pixels))
     width, height = item["size"]
-    plain = {name: item[name] for name in ("id", "path", "page", "score", "label", "metadata")}
+    plain = {name: item[name] for name in ("id", "path", "page", "score", "label", "digest", "metadata")}
     shapes = [(score, np.array(lexes, np.intp)) for score, lexes in item["regions"]]
     return Hit(size=(width, height), shapes=shapes, lattice=base64.b64decode(item["lattice"]), pixels=pixels, **plain)

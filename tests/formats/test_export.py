@@ -150,6 +150,7 @@ def test_a_photo_that_cannot_be_had_stops_cutouts_but_not_sheets(findings, tmp_p
         export(findings, tmp_path / "out" / "cut", "cutouts")
     assert not list((tmp_path / "out").iterdir())
     assert Image.open(export(findings, tmp_path / "o.jpg")).size == (682, 300)
+    assert Image.open(export(findings, tmp_path / "q.jpg", query=findings[0])).size == (1016, 300)
     with pytest.raises(InputError, match="choose one of"):
         export(findings, tmp_path / "o.xyz")
 

@@ -149,6 +149,9 @@ def test_new_commits_show_and_the_store_is_only_read(serving, index, scenes, cli
             hit.crop()
         assert files() == before
 
+        writer.add(copy, client=client)
+        with pytest.raises(codemaps.InputError, match="has changed"):
+            remote.search(hit)
         writer.remove(copy)
         assert http.get(picture.url).status_code == 404
         assert hit.mask.any()

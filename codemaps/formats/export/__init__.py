@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
 from codemaps.errors import ExistsError, InputError
@@ -30,10 +31,10 @@ def _write_html(findings: Iterable[Finding], path: Path, _: ClassIds) -> None:
         out.writelines(report_html(findings))
 
 
-def _write_sheet(findings: Iterable[Finding], path: Path, _: ClassIds) -> None:
+def _write_sheet(findings: Iterable[Finding], path: Path, _: ClassIds, query: Finding | None = None) -> None:
     if _BY_SUFFIX.get(path.suffix.lower()) != "sheet":
         raise InputError(f"a contact sheet is a picture, so end {path.name} with .png, .jpg or .webp")
-    contact_sheet(findings).save(path, quality=90)
+    contact_sheet(findings, query).save(path, quality=90)
 
 
 _FILES: dict[str, _Writer] = {
@@ -63,10 +64,12 @@ def export(
     overwrite: bool = False,
     classes: Mapping[int, str] | None = None,
     background: int = 0,
+    query: Finding | None = None,
 ) -> Path:
     """Write `findings` as `format`, which a file's suffix implies. An export that fails leaves nothing behind.
 
-    `classes` gives the ids of labels, which are otherwise numbered from 1 as they appear.
+    `classes` gives the ids of labels, which are otherwise numbered from 1 as they appear. A contact sheet
+    starts with `query`.
     """
     target = Path(path).expanduser().absolute()
     format = format.lower() if format else _BY_SUFFIX.get(target.suffix.lower())
@@ -94,7 +97,8 @@ def export(
         draft = staging / target.name
         if is_folder:
             draft.mkdir()
-        (_FILES | _FOLDERS)[format](noting_photos(), draft, ClassIds(classes, background))
+        write = partial(_write_sheet, query=query) if format == "sheet" else (_FILES | _FOLDERS)[format]
+        write(noting_photos(), draft, ClassIds(classes, background))
         _publish(draft, target, photos)
     finally:
         shutil.rmtree(staging)
