@@ -23,7 +23,7 @@ def main(data: Path, work: Path, presets: list[str]) -> None:
             index = codemaps.create(work / f"{name}-dinov2{suffix}.zarr", "dinov2", preset=preset, exist_ok=True)
             index.add(images_of(data, name), workers=1)
             figures = {
-                what: round(value, 3) for what, value in ranking(index, LabelledSet(data / name), "mask").items()
+                what: round(float(value), 3) for what, value in ranking(index, LabelledSet(data / name), "mask").items()
             }
             print(preset, name, figures, f"{index.info()['bytes'] / len(index) / 1e3:.1f} KB an image")
         paths = spread(index.paths(), TIMED)
