@@ -72,7 +72,8 @@ def search(
     for warning in caught:
         note(f"warning: {warning.message}")
     if out is not None:  # first, so that a closed pipe cannot stop it
-        hits.export(out, format, overwrite=overwrite)
+        is_sheet = format == "sheet" or out.suffix.lower() in (".png", ".jpg", ".jpeg")
+        hits.export(out, format, overwrite=overwrite, query=index.select(query) if is_sheet else None)
     for line in (json.dumps(hit.finding().to_json()) for hit in hits) if jsonl else _table(hits):
         print(line)
     if out is not None or not hits:

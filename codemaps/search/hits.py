@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
@@ -202,11 +203,21 @@ class Hits(Sequence[Hit]):
 
         return to_arrow(self.findings())
 
-    def export(self, path: str | os.PathLike[str], format: str | None = None, *, overwrite: bool = False) -> Any:
-        """Write the hits as a table, annotations, masks or pictures; by default in the format that the suffix names."""
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        format: str | None = None,
+        *,
+        overwrite: bool = False,
+        query: Hit | None = None,
+    ) -> Path:
+        """Write the hits as a table, annotations, masks or pictures; by default in the format that the suffix names.
+
+        A contact sheet shows `query`, from `Index.select`, first.
+        """
         from codemaps.formats.export import export
 
-        return export(self.findings(), path, format, overwrite=overwrite)
+        return export(self.findings(), path, format, overwrite=overwrite, query=query.finding() if query else None)
 
     def __repr__(self) -> str:
         lines = [f"  {hit!r},\n" for hit in self._hits[:_GALLERY]]
