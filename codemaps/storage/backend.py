@@ -54,8 +54,8 @@ class Backend(ABC):
     @abstractmethod
     def delete_folder(self, folder: str) -> None: ...
 
-    def release(self, folder: str) -> None:  # noqa: B027
-        """Let go of whatever is held open under `folder`."""
+    def release(self, *folders: str) -> None:  # noqa: B027
+        """Let go of whatever is held open under these folders."""
 
 
 def open_backend(location: str, options: Options) -> Backend:
@@ -138,9 +138,9 @@ class Disk(Backend):
         # Windows refuses to delete a file that a reader has mapped; the next collection tries again.
         shutil.rmtree(self._root / folder, ignore_errors=True)
 
-    def release(self, folder: str) -> None:
+    def release(self, *folders: str) -> None:
         with self._lock:
-            self._maps = {key: mapped for key, mapped in self._maps.items() if not key.startswith(folder)}
+            self._maps = {key: mapped for key, mapped in self._maps.items() if not key.startswith(folders)}
 
     def _write_error(self, error: OSError) -> StoreError:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

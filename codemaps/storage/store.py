@@ -6,6 +6,7 @@ import threading
 import time
 import uuid
 from bisect import bisect_left
+from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -38,6 +39,7 @@ class Store:
         self.log = Log(self.backend)
         self._parts: dict[PartRef, Part] = {}
         self._view: View | None = None
+        self._lately_retired: deque[PartRef] = deque(maxlen=256)
         self._version: object = None
         self._lock = threading.RLock()
 
@@ -150,9 +152,12 @@ class Store:
         if self._view:
             with suppress(StaleError):
                 old = self._view.manifest
-                for ref in old.parts(unlike=manifest) - manifest.parts(unlike=old):
+                retired = old.parts(unlike=manifest) - manifest.parts(unlike=old)
+                # A search still on an older state may have opened a part again since it was last let go.
+                for ref in (*retired, *self._lately_retired):
                     self._parts.pop(ref, None)
-                    self.backend.release(ref.path)
+                self.backend.release(*(ref.path for ref in (*retired, *self._lately_retired)))
+                self._lately_retired += retired
         self._view, self._version = View(manifest, self.part), self.log.version(manifest.number)
 
     def _missing(self, ref: PartRef, key: str) -> Exception:

@@ -96,3 +96,17 @@ def test_a_store_made_again_in_the_same_place_is_not_mistaken_for_the_old_one(ra
     assert sorted(contents(colour_index(tmp_path / "store"))) == sorted(index.paths()) == photos[6:]
     with pytest.raises(StaleError):
         old_reader.read([0])
+
+
+def test_files_that_a_late_search_opened_again_are_let_go(race, tmp_path):
+    photos, _ = race
+    reader, writer = colour_index(tmp_path / "store"), colour_index(tmp_path / "store")
+    late = reader.collection.snapshot
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(writer.store, "discard", lambda *refs: None)  # as if it had not yet got to deleting
+        writer.compact()
+    assert len(reader) == 4
+    late.read([0])
+    writer.remove(photos[0])
+    assert len(reader) == 3
+    assert not any(key.startswith(ref.path) for key in reader.store.backend._maps for ref in late.manifest.parts())
