@@ -36,7 +36,7 @@ class ClassifyMethods:
         format: str | None = None,
         method: str | None = None,
         prior: "Model | str | None" = "auto",
-        recall: float = 0.95,
+        recall: float | None = None,
         negative: Any = None,
         name: str = "match",
         weights: Any = None,

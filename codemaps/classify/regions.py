@@ -221,4 +221,5 @@ def _tune(
             np.add.at(common[row], labels, shares[np.arange(len(labels)), labels])
             np.add.at(predicted[row], labels, shares.sum(axis=1))
     overlap = (common / np.maximum(predicted + actual - common, 1e-9)).sum(axis=1)
-    return gains, float(_FLOORS[overlap.argmax()])
+    # Of floors that do equally well, the middle one has the most room for images that differ.
+    return gains, float(np.median(_FLOORS[np.isclose(overlap, overlap.max())]))

@@ -46,7 +46,7 @@ def examples_of(
 
 
 def train(
-    examples: Examples, task: str | None, method: str | None, prior: Any, recall: float, options: dict[str, Any]
+    examples: Examples, task: str | None, method: str | None, prior: Any, recall: float | None, options: dict[str, Any]
 ) -> Model:
     if task is None:
         fitting = [name for name, methods in METHODS.items() if method in methods]
@@ -60,6 +60,8 @@ def train(
     if unknown := sorted(options.keys() - _options_of(trainer)):
         known = ", ".join(sorted(_options_of(trainer) - {"client", "workers"}))
         raise InputError(f"the method {method!r} has no option {unknown[0]!r}; it has {known}")
+    if recall is None:  # patch classifiers confuse more classes, so they gain more from a strict prior
+        recall = 0.9 if method == "patches" else 0.95
     recall = checked_number("recall", recall, 0.01, 1)
     if isinstance(prior, Model):
         prior.check(examples.collection)

@@ -37,7 +37,7 @@ def train(
     prior: Annotated[
         str, typer.Option(help="Reject absent classes by: linear, kernel, none or a model's file.")
     ] = "auto",
-    recall: Annotated[float, typer.Option(help="The share of present classes that the prior keeps.")] = 0.95,
+    recall: Annotated[float | None, typer.Option(help="The share of present classes that the prior keeps.")] = None,
     option: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="An option of the method.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the model's file.")] = False,
     workers: options.Workers = None,
