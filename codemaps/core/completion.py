@@ -137,8 +137,8 @@ def _cues(
         for end in range(2):
             out[7, edges[edge, end]] += likely[edges[edge, 1 - end]]
             degrees[edges[edge, end]] += 1
-    for product in region_products:
-        region_outside = max(region_outside, product)
+    for probe in range(len(region_products)):
+        region_outside = max(region_outside, float(region_products[probe]))
     for lex in range(count):
         around = out[7, lex] / max(degrees[lex], 1)
         out[6, lex], out[7, lex], out[8, lex] = rest[lex], around, around * log_area

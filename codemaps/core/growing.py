@@ -4,7 +4,7 @@ A region R scores sum_R w.h_i / sqrt(sum_RxR G_ij). Trying a lex j needs only su
 Gram matrix, or one dot product with the region's running sum. No Gram matrix is ever built.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -134,7 +134,8 @@ def _grow_images(
                 lex, waiting = frontier[top], waiting - 1
                 frontier[top], priorities[top] = frontier[waiting], priorities[waiting]
 
-                own = cross = np.float32(0)  # G_jj and sum_R G_ij
+                own: Any = np.float32(0)  # G_jj
+                cross: Any = np.float32(0)  # sum_R G_ij
                 if len(norms):
                     for place in range(size):
                         low, high = min(lex, region[place]), max(lex, region[place])

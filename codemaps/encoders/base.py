@@ -79,7 +79,7 @@ class Encoder(ABC):
         """
         from scipy.fft import dct
 
-        signed = encodings * np.random.RandomState(self.seed).choice(np.float32([-1, 1]), encodings.shape[1])
+        signed = encodings * np.random.RandomState(self.seed).choice(np.array([-1, 1], np.float32), encodings.shape[1])
         return np.hstack([dct(signed[:, columns], norm="ortho") for columns in self.channels.values()])
 
     @property

@@ -32,7 +32,7 @@ _CONTRIB = "com.microsoft"
 def build_stages(weights: Mapping[str, np.ndarray], int8: bool) -> list[bytes]:
     """The first quarter of the layers, the second quarter and the last half, as serialised models."""
     depth = sum(name.endswith(".norm1.weight") for name in weights)
-    stages = []
+    stages: list[bytes] = []
     for first, stop in pairwise((0, depth // 4, depth // 2, depth)):
         graph = _Graph(weights, int8)
         tokens = graph.input("tokens", TensorProto.FLOAT, 3) if stages else graph.embedding()

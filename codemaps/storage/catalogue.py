@@ -55,7 +55,7 @@ class Catalogue:
         rows = np.arange(len(self.ids)) if rows is None else rows
         infos = []
         for image_id, plain in zip(self.ids[rows].tolist(), self.plain(rows), strict=True):
-            pairs = {name: tuple(plain[name]) for name in ("size", "stamp", "span") if name in plain}
+            pairs: dict[str, Any] = {name: tuple(plain[name]) for name in ("size", "stamp", "span") if name in plain}
             plain.setdefault("metadata", {})
             infos.append(ImageInfo(**plain | pairs, id=image_id))
         return infos
