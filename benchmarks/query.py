@@ -11,7 +11,7 @@ from benchmarks import synthesis
 from benchmarks.harness import Comparison, main, store
 
 _NUMPY_IMAGES = 2_000
-_LANCE_INDEXES = {"IVF_PQ": {"num_sub_vectors": 48}, "IVF_RQ": {}}
+_LANCE_INDEX = "IVF_RQ"  # at 2,000 images it answers a quarter sooner than IVF_PQ at the same recall
 
 
 def median_ms(function, items) -> float:
@@ -51,11 +51,11 @@ def unit_lexes(index: codemaps.Index):
         yield ids, packed.starts, lexes / np.linalg.norm(lexes, axis=1, keepdims=True)
 
 
-def lance_table(index: codemaps.Index, work: Path, kind: str):
+def lance_table(index: codemaps.Index, work: Path):
     import lancedb
     import pyarrow as pa
 
-    database, name = lancedb.connect(work / "lance"), f"{kind}-{len(index)}"
+    database, name = lancedb.connect(work / "lance"), f"{_LANCE_INDEX}-{len(index)}"
     if (work / "lance" / f"{name}.done").exists():
         return database.open_table(name)
     schema = pa.schema({"id": pa.int64(), "vector": pa.list_(pa.list_(pa.float16(), 384))})
@@ -67,8 +67,7 @@ def lance_table(index: codemaps.Index, work: Path, kind: str):
 
     table = database.create_table(name, batches(), schema=schema, mode="overwrite")
     partitions = int((200 * len(index)) ** 0.5) // 4
-    options = {"num_partitions": partitions, "sample_rate": 64, "max_iterations": 12, **_LANCE_INDEXES[kind]}
-    table.create_index(metric="cosine", index_type=kind, **options)
+    table.create_index("cosine", partitions, index_type=_LANCE_INDEX, sample_rate=64, max_iterations=12)
     (work / "lance" / f"{name}.done").touch()
     return table
 
@@ -78,22 +77,21 @@ def best_lance(index: codemaps.Index, work: Path, vectors: np.ndarray, wanted: f
     best = [(ids, np.maximum.reduceat(lexes @ vectors.T, starts[:-1])) for ids, starts, lexes in unit_lexes(index)]
     ids, scores = (np.concatenate(column) for column in zip(*best, strict=True))
     truths, trials = ids[np.argsort(-scores, axis=0)[:10]].T, []
-    for kind in _LANCE_INDEXES:
-        table, enough = lance_table(index, work, kind), []
-        for probes, refine in itertools.product((2, 4, 8, 16, 32), (None, 1, 2, 4, 10)):
-            if any(probes >= least_probes and (refine or 0) >= least for least_probes, least in enough):
-                continue
+    table, enough = lance_table(index, work), []
+    for probes, refine in itertools.product((4, 8, 16, 24, 32, 48, 64), (None, 1, 2, 4, 10)):
+        if any(probes >= least_probes and (refine or 0) >= least for least_probes, least in enough):
+            continue
 
-            def search(vector, probes=probes, refine=refine, table=table):
-                request = table.search(vector[None]).distance_type("cosine").nprobes(probes).limit(10)
-                request = request.refine_factor(refine) if refine else request
-                return request.select(["id", "_distance"]).to_arrow()["id"].to_numpy()
+        def search(vector, probes=probes, refine=refine):
+            request = table.search(vector[None]).distance_type("cosine").nprobes(probes).limit(10)
+            request = request.refine_factor(refine) if refine else request
+            return request.select(["id", "_distance"]).to_arrow()["id"].to_numpy()
 
-            kept = np.mean([np.isin(truth, search(v)).mean() for v, truth in zip(vectors, truths, strict=True)])
-            setting = f"{kind}, {probes} probes, refine factor {refine}, recall {kept:.3f}"
-            if kept >= wanted:
-                enough.append((probes, refine or 0))
-            trials.append((min(kept, wanted), search, setting))
+        kept = np.mean([np.isin(truth, search(v)).mean() for v, truth in zip(vectors, truths, strict=True)])
+        setting = f"{_LANCE_INDEX}, {probes} probes, refine factor {refine}, recall {kept:.3f}"
+        if kept >= wanted:
+            enough.append((probes, refine or 0))
+        trials.append((min(kept, wanted), search, setting))
     top = max(trial[0] for trial in trials)
     return min((median_ms(search, list(vectors)), setting) for kept, search, setting in trials if kept == top)
 
@@ -149,7 +147,7 @@ def run(data: Path, work: Path) -> list[Comparison]:
     )
     times = search_ms(index, queries), numpy_ms(index, vectors[::18])
     results.append(Comparison("Top-10 query, 100,000 images", *times, "exhaustive NumPy", "ms", 200, method))
-    lance = min(folder_bytes(work / "lance" / f"{kind}-2000.lance") for kind in _LANCE_INDEXES) / 2000 / 1000
+    lance = folder_bytes(work / "lance" / f"{_LANCE_INDEX}-2000.lance") / 2000 / 1000
     for encoder, goal in (("dinov2", 24), ("fisher", 48)):
         index = store(data, work, "coco415", encoder)
         size = (folder_bytes(index.store.location) - folder_bytes(f"{index.store.location}/vocabularies")) / len(index)

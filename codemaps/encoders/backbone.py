@@ -81,7 +81,7 @@ def _load(model: str, device: str) -> _Network:
         from transformers import AutoModel
         from transformers.image_processing_base import ImageProcessingMixin
     except ImportError as error:
-        raise InputError(f"hf:{model} needs torch and transformers; run: pip install 'codemaps[torch]'") from error
+        raise InputError(f"hf:{model} needs torch and transformers; install Codemaps with its torch extra") from error
     try:
         module, report = AutoModel.from_pretrained(model, trust_remote_code=False, output_loading_info=True)
     except (OSError, ValueError) as error:
