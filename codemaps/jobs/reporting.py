@@ -15,12 +15,14 @@ class Progress:
 
     def __init__(self, description: str, total: int | None, shown: bool) -> None:
         self._description, self._total, self._shown = description, total, shown
-        self._done = 0
+        self._done = self._done_at_start = 0
         self._started = self._logged = time.monotonic()
         self.bar: Any = None
 
     def advance(self, count: int = 1) -> None:
         self._done += count
+        if not self._done_at_start:  # the first batch also loads a model and compiles, which says nothing of the rate
+            self._started, self._done_at_start = time.monotonic(), count
         if self.bar:
             self.bar.update(self.bar.task_ids[0], completed=self._done, status=self._status())
         elif self._shown and time.monotonic() > self._logged + _LOG_SECONDS:
@@ -28,9 +30,12 @@ class Progress:
             print(f"{self._description} {self._status()}", file=sys.stderr, flush=True)
 
     def _status(self) -> str:
-        rate = self._done / max(time.monotonic() - self._started, 1e-9)
-        if not self._total or not rate:
+        seconds = time.monotonic() - self._started
+        if not self._total:
             return f"{self._done:,}"
+        if self._done == self._done_at_start or seconds < 0.5:
+            return f"{self._done:,}/{self._total:,}"
+        rate = (self._done - self._done_at_start) / seconds
         left = timedelta(seconds=round(max(0, self._total - self._done) / rate))
         return f"{self._done:,}/{self._total:,}, {rate:,.1f} images/s, {left} left"
 

@@ -11,6 +11,7 @@ There is one symbol for each run of each row, and a cursor that walks the runs o
 
 import struct
 import zlib
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -46,14 +47,20 @@ def decode_mask(data: bytes, region: np.ndarray, size: tuple[int, int]) -> np.nd
 
 def _painted(data: bytes, values: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     height, width = lattice_shape(data)
-    runs, row_starts = _from_symbols(
+    runs, row_starts, highest = _from_symbols(
         np.frombuffer(zlib.decompress(data[_SHAPE.size :], wbits=-15), np.uint8), height, width
     )
+    if highest >= len(values) or not width:
+        raise ValueError("the lattice's bytes are damaged")
     picture = np.zeros(size[::-1], values.dtype)
-    # The first pixel at the new size whose centre lies past each old column's left edge.
-    columns = (2 * size[0] * np.arange(width + 1) + width - 1) // (2 * width)
-    _paint(picture, runs, row_starts, nearest_indices(height, size[1]), columns, values)
+    _paint(picture, runs, row_starts, *_scaling(height, width, *size), values)
     return picture
+
+
+@lru_cache(maxsize=256)
+def _scaling(height: int, width: int, new_width: int, new_height: int) -> tuple[np.ndarray, np.ndarray]:
+    """The old row of each new one, and the first new column whose centre lies past each old one's left edge."""
+    return nearest_indices(height, new_height), (2 * new_width * np.arange(width + 1) + width - 1) // (2 * width)
 
 
 @kernel
@@ -93,8 +100,8 @@ def _to_symbols(labels: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _from_symbols(symbols: np.ndarray, height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each run's label and end, and where each row's runs start."""
+def _from_symbols(symbols: np.ndarray, height: int, width: int) -> tuple[np.ndarray, np.ndarray, int]:
+    """Each run's label and end, where each row's runs start, and the highest label."""
     runs, row_starts = np.empty((len(symbols), 2), np.uint32), np.zeros(height + 1, np.int64)
     at, count, highest = 0, 0, -1
     for y in range(height):
@@ -123,7 +130,7 @@ def _from_symbols(symbols: np.ndarray, height: int, width: int) -> tuple[np.ndar
         if x != width:
             raise ValueError("the lattice's bytes are damaged")
         row_starts[y + 1] = count
-    return runs, row_starts
+    return runs, row_starts, highest
 
 
 @kernel
@@ -135,11 +142,17 @@ def _paint(
     columns: np.ndarray,
     values: np.ndarray,
 ) -> None:
+    """Neighbouring runs of one value are painted together. `picture` starts as zeros."""
     for y in range(len(rows)):
-        pixels, start = picture[y], 0
-        for run in range(np.uint32(row_starts[rows[y]]), np.uint32(row_starts[rows[y] + 1])):
-            label, end = runs[run, 0], columns[runs[run, 1]]
-            if label < len(values) and values[label]:
-                for x in range(np.uint32(start), np.uint32(end)):
-                    pixels[x] = values[label]
-            start = end
+        pixels, first, stop = picture[y], np.uint32(row_starts[rows[y]]), np.uint32(row_starts[rows[y] + 1])
+        start, value = 0, values[runs[first, 0]]
+        for run in range(first + np.uint32(1), stop):
+            if values[runs[run, 0]] != value:
+                end = columns[runs[run - np.uint32(1), 1]]
+                if value:
+                    for x in range(np.uint32(start), np.uint32(end)):
+                        pixels[x] = value
+                start, value = end, values[runs[run, 0]]
+        if value:
+            for x in range(np.uint32(start), np.uint32(len(pixels))):
+                pixels[x] = value
