@@ -8,6 +8,7 @@ import json
 import multiprocessing
 import os
 import platform
+import shutil
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
@@ -36,6 +37,12 @@ COCO 2017 (Lin et al.) and PASCAL VOC 2012 (Everingham et al.), of at most 500 p
 Quality figures are on the pages for [search](search.md), [classification](classify.md) and [patches](patches.md).
 
 ![The ratio of each comparison with a peer, and its goal](benchmarks.png)
+"""
+FIGURE_2 = """## Time against regions, lexes and classes
+
+Figure 2 of the Codemaps paper, measured again by the benchmark that scores 1,000 regions.
+
+![Time to score regions, against their number, the lexes and the classes](region_scoring.png)
 """
 
 
@@ -100,12 +107,15 @@ def main() -> None:
                 rows = pool.submit(measure, name, arguments.data.resolve(), work).result()
             (work / f"{name}.json").write_text(json.dumps(rows))
             print(*(Comparison(**row) for row in rows), sep="\n", flush=True)
+        if missing := [name for name in names if not (work / f"{name}.json").exists()]:
+            parser.exit(message=f"the page was not written, since {', '.join(missing)} have not been run\n")
         results = {
             title: [Comparison(**row) for name in members for row in json.loads((work / f"{name}.json").read_text())]
             for title, members in SECTIONS.items()
         }
+        shutil.copy(work / "region_scoring.png", DOCS)
     page = [INTRODUCTION.format(machine=machine()), *(section(title, rows) for title, rows in results.items())]
-    (DOCS / "benchmarks.md").write_text("\n".join(page))
+    (DOCS / "benchmarks.md").write_text("\n".join([*page, FIGURE_2]))
     plot([result for rows in results.values() for result in rows])
 
 

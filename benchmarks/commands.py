@@ -1,15 +1,21 @@
 """Whole commands: start-up, and upkeep on a large store against plain file tools."""
 
+import compileall
 import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
+import codemaps
 from benchmarks import synthesis
 from benchmarks.harness import Comparison, best_time, main, store
 from benchmarks.query import median_ms
+from codemaps.remote import Options
+from codemaps.storage.backend import open_backend
+from tests.support import minio
 
 CODEMAPS = str(Path(sys.executable).with_name("codemaps"))
 _IMAGES = 20_000
@@ -38,6 +44,18 @@ def cold_query(data: Path, work: Path) -> Comparison:
     return Comparison("Query from a cold disk", sorted(times)[len(times) // 2], warm, "ours, warm", "ms", None, method)
 
 
+def bucket_query(data: Path, work: Path) -> Comparison:
+    index, queries = synthesis.store(data, work, 10_000), synthesis.queries(data)
+    with tempfile.TemporaryDirectory(dir=work) as scratch, minio(Path(scratch)) as options:
+        bucket, root = open_backend("s3://bucket/store", Options(options)), Path(index.store.location)
+        for path in (path for path in root.rglob("*") if path.is_file()):
+            bucket.put(path.relative_to(root).as_posix(), path.read_bytes())
+        remote = codemaps.open("s3://bucket/store", storage_options=options)
+        times = median_ms(remote.search, queries), median_ms(index.search, queries)
+    method = "Median over 10,000 images in MinIO, which runs on loopback and shares the two cores."
+    return Comparison("Query from a bucket", *times, "ours, from disk", "ms", None, method)
+
+
 def upkeep(data: Path, work: Path) -> list[Comparison]:
     index, copy = synthesis.store(data, work, _IMAGES), work / "upkeep.zarr"
     location, method = index.store.location, f"The whole process, on {_IMAGES:,} images with a warm cache."
@@ -61,6 +79,7 @@ def upkeep(data: Path, work: Path) -> list[Comparison]:
 
 def run(data: Path, work: Path) -> list[Comparison]:
     index = store(data, work, "coco415", "dinov2")
+    compileall.compile_dir(Path(codemaps.__file__).parent, quiet=1)  # as installing it does
     bare, usage = command_time(sys.executable, "-c", "pass"), command_time(CODEMAPS, "--help")
     imports = command_time(sys.executable, "-c", "import numpy, faiss, numba, zarr")
     search = command_time(CODEMAPS, "search", index.store.location, index.paths()[0], "--box", "20,20,200,200")
@@ -77,6 +96,7 @@ def run(data: Path, work: Path) -> list[Comparison]:
         ),
         Comparison("`codemaps search`", search, imports, "importing numpy, faiss, numba, zarr", "s", 1 / 1.5, method),
         cold_query(data, work),
+        *([bucket_query(data, work)] if shutil.which("minio") else []),
         *upkeep(data, work),
     ]
 

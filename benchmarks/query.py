@@ -78,7 +78,7 @@ def best_lance(index: codemaps.Index, work: Path, vectors: np.ndarray, wanted: f
     ids, scores = (np.concatenate(column) for column in zip(*best, strict=True))
     truths, trials = ids[np.argsort(-scores, axis=0)[:10]].T, []
     table, enough = lance_table(index, work), []
-    for probes, refine in itertools.product((4, 8, 16, 24, 32, 48, 64), (None, 1, 2, 4, 10)):
+    for probes, refine in itertools.product((16, 32, 48, 64, 96, 128, 192, 256), (None, 1, 2, 4)):
         if any(probes >= least_probes and (refine or 0) >= least for least_probes, least in enough):
             continue
 
@@ -136,7 +136,7 @@ def run(data: Path, work: Path) -> list[Comparison]:
         peer, setting = best_lance(index, work, vectors, kept)
         method = (
             f"{ours} {synthesis.METHOD} Our recall@10 is {kept:.3f}. LanceDB has the same lex vectors as float16, "
-            f"gives no masks, and ran at its quickest setting with that recall of its own exact answer: {setting}."
+            f"gives no masks, and ran at the quickest setting that comes as near to its own exact answer: {setting}."
         )
         name = f"Top-10 query, {images:,} images"
         results.append(Comparison(name, search_ms(index, queries), peer, "LanceDB multivector", "ms", 2, method))

@@ -127,7 +127,6 @@ def run(data: Path, work: Path) -> list[Comparison]:
     small, large = (synthesis.store(data, work, images) for images in (10_000, 100_000))
     growth = search_ms(large, queries), search_ms(small, queries)
     recalled = f"{synthesis.METHOD} Recall@10 at 10,000 is {recall(small, queries):.3f}."
-    narrow = [median_ms(lambda query, w=where: large.search(query, where=w), queries) for where in ("lot = 7", None)]
     speeds = steady_ms(data, work, 2), steady_ms(data, work, 1)
     peaks = client_peak_mb(work, 100_000), client_peak_mb(work, 10_000)
     commits = commit_ms(work, 400_000), commit_ms(work, 400)
@@ -139,7 +138,12 @@ def run(data: Path, work: Path) -> list[Comparison]:
         Comparison("Client's peak memory, 100,000 files", *peaks, "ours, 10,000", "MB", 0.5, tiny),
         Comparison("Query, 100,000 images", *growth, "ours, 10,000", "ms", 0.5, recalled),
         Comparison(
-            "Query filtered to 0.1% of 100,000", *narrow, "ours, unfiltered", "ms", None, "One column is tested."
+            "Query filtered to 0.1% of 100,000",
+            *narrow,
+            "ours, unfiltered",
+            "ms",
+            None,
+            "One filter on one column, for every query.",
         ),
         Comparison("Commit onto 400,000 segments", *commits, "ours, 400", "ms", None, one_row),
         million_seeds(data, work, queries),

@@ -7,14 +7,17 @@ import subprocess
 import sys
 import tarfile
 import time
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import httpx
 import numpy as np
 from PIL import Image
 
 import codemaps
 
+SECRET = "dummy-secret-key"
 FATAL, ENDLESS = 251, 252  # a photo of this one grey kills or hangs the worker that encodes it
 
 
@@ -109,3 +112,23 @@ def wait_until(condition):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+@contextmanager
+def minio(folder):
+    """Run MinIO on loopback with an empty bucket named `bucket`, and yield the options that reach it."""
+    address = f"127.0.0.1:{free_port()}"
+    (folder / "bucket").mkdir()
+    settings = {"ROOT_USER": "dummy", "ROOT_PASSWORD": SECRET, "BROWSER": "off", "UPDATE": "off"}
+    environment = os.environ | {f"MINIO_{name}": value for name, value in settings.items()}
+
+    def ready():
+        with suppress(httpx.TransportError):
+            return httpx.get(f"http://{address}/minio/health/cluster", trust_env=False).is_success
+
+    with subprocess.Popen(["minio", "server", "--quiet", "--address", address, folder], env=environment) as server:
+        try:
+            wait_until(ready)
+            yield {"endpoint": f"http://{address}", "access_key_id": "dummy", "secret_access_key": SECRET}
+        finally:
+            server.kill()

@@ -1,5 +1,7 @@
 """The `codemaps` command. Command modules import the product inside their functions, so `--help` is instant."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -20,6 +22,8 @@ for _commands in (demo, indexing, search, serve, classify, export, upkeep):
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # a short command is mostly imports, which make many objects and no garbage
+    atexit.register(gc.freeze)  # nor is there any need to collect them at exit
     try:
         app(prog_name="codemaps")
     except (CodemapsError, OSError) as error:

@@ -1,7 +1,5 @@
 """`codemaps search`."""
 
-import atexit
-import gc
 import json
 import sys
 import warnings
@@ -52,7 +50,7 @@ def search(
     source_options: SourceOptions = None,
 ) -> None:
     """Find the marked object, or else images like the whole of IMAGE."""
-    _start_quickly()
+    _import_numba()
     import codemaps
     from codemaps.formats.locations import is_web
 
@@ -80,11 +78,8 @@ def search(
         note(counted(len(hits), "hit") + (f" written to {out}" if out else ""))
 
 
-def _start_quickly() -> None:
-    """Nearly all of this command's time is imports, and a third of that can be spared."""
-    gc.set_threshold(500_000)  # they make many objects and no garbage
-    atexit.register(gc.freeze)  # nor is there any need to collect them at exit
-    # numba imports scipy.linalg only to learn whether it could call BLAS, which no kernel does.
+def _import_numba() -> None:
+    """numba imports scipy.linalg, a sixth of this command's time, only to learn whether it could call BLAS."""
     blas = "scipy.linalg.cython_blas"
     if blas not in sys.modules:
         sys.modules[blas] = None  # type: ignore[assignment]

@@ -79,7 +79,8 @@ class Disk(Backend):
             mapped = self._map(key)
         if mapped is None:
             return [b""] * len(starts)
-        if len(starts) > 1 and hasattr(mmap, "MADV_WILLNEED"):  # a cold disk then fetches all the ranges at once
+        # A cold disk then fetches scattered ranges all at once. Very many are a scan, which it reads ahead anyway.
+        if 1 < len(starts) < 1024 and hasattr(mmap, "MADV_WILLNEED"):
             for start, end in zip(starts, ends, strict=True):
                 if start < len(mapped):
                     mapped.madvise(mmap.MADV_WILLNEED, start - start % mmap.PAGESIZE, end - start + mmap.PAGESIZE)
@@ -156,7 +157,7 @@ def _together(write: Callable[..., None], *arguments: Iterable[Any]) -> None:
 
 def _write(path: Path, pieces: Sequence[Buffer]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("wb") as file:
+    with path.open("wb", buffering=1 << 20) as file:
         file.writelines(pieces)
         file.flush()
         os.fsync(file.fileno())

@@ -43,13 +43,8 @@ class Column(NamedTuple):
     numbers: np.ndarray  # NaN where the value is no number
 
 
-def select(view: "View", where: Where) -> np.ndarray:
-    ids = matching_rows(view, where)
-    return ids[view.live[ids]]
-
-
-def matching_rows(view: "View", where: Where) -> np.ndarray:
-    conditions = parse_where(where)
+def matching_rows(view: "View", conditions: list[Condition]) -> np.ndarray:
+    """The ids of the rows that pass, failed and removed ones included."""
     passed, seen = [np.empty(0, np.int64)], {"path"}
     for segment in view.segments:
         keep = np.ones(segment.ref.rows, bool)

@@ -9,14 +9,16 @@ from codemaps.core.packed import PackedCodemaps
 from codemaps.errors import StaleError
 from codemaps.storage.backend import Buffer
 from codemaps.storage.catalogue import ImageInfo
-from codemaps.storage.filters import Where, select
+from codemaps.storage.filters import Where
 from codemaps.storage.manifest import Manifest
-from codemaps.storage.records import parse_codemaps, parse_vectors
+from codemaps.storage.records import parse_codemaps, parse_seeds, parse_vectors
+from codemaps.storage.seeds import SeedIndex
 from codemaps.storage.view import View
 
 T = TypeVar("T")
 Ids = Sequence[int] | np.ndarray
 _INFOS_PER_READ = 4096
+_FEW_IMAGES = 2048  # reading their own seeds beats sifting the seed index for them
 
 
 class Snapshot:
@@ -96,7 +98,7 @@ class Snapshot:
 
     def select(self, where: Where) -> np.ndarray:
         """The live ids that pass a filter on metadata and path, ascending."""
-        return self.ask(lambda view: select(view, where))
+        return self.ask(lambda view: view.select(where))
 
     def shortlist(self, keys: np.ndarray, count: int, allowed: np.ndarray | None = None) -> list[np.ndarray]:
         """For each row of `keys`, the `count` live images, among `allowed` if given, whose seeds match it best."""
@@ -114,4 +116,10 @@ def _shortlist(view: View, keys: np.ndarray, count: int, allowed: np.ndarray | N
         total = int(np.count_nonzero(eligible))
     if not total:
         return [np.empty(0, np.int64)] * len(keys)
-    return [view.seed_index.best_images(key, min(count, total), eligible, total / len(eligible)) for key in keys]
+    if allowed is not None and total <= _FEW_IMAGES:
+        ids = np.flatnonzero(eligible)
+        seeds = parse_seeds(view.gather(ids, lambda segment, rows: segment.field("seeds", rows)), ids)
+        index, share = SeedIndex([], [seeds]), 1.0
+    else:
+        index, share = view.seed_index, total / len(eligible)
+    return [index.best_images(key, min(count, total), eligible, share) for key in keys]

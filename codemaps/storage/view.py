@@ -8,7 +8,7 @@ import numpy as np
 
 from codemaps.errors import NotFoundError
 from codemaps.storage.catalogue import ImageInfo, path_keys
-from codemaps.storage.filters import matching_rows
+from codemaps.storage.filters import Where, matching_rows, parse_where
 from codemaps.storage.manifest import Manifest, SegmentRef
 from codemaps.storage.parts import Part, PartRef
 from codemaps.storage.seeds import SeedIndex
@@ -19,6 +19,7 @@ class View:
     def __init__(self, manifest: Manifest, open_part: Callable[[PartRef], Part]) -> None:
         self.manifest = manifest
         self._open_part = open_part
+        self._last_filter = "", np.empty(0, np.int64)
 
     def segment(self, ref: SegmentRef) -> Segment:
         return Segment(ref, self.manifest.encoding.digest, self._open_part)
@@ -102,9 +103,17 @@ class View:
                         found.setdefault(info.path, []).append(info)
         return found
 
+    def select(self, where: Where) -> np.ndarray:
+        """The live ids that pass. The last filter is remembered, since one search tends to follow another."""
+        conditions = parse_where(where)
+        asked, ids = self._last_filter
+        if asked != repr(conditions):
+            _, ids = self._last_filter = repr(conditions), matching_rows(self, conditions)
+        return ids[self.live[ids]]
+
     def under(self, folder: str) -> np.ndarray:
         """The ids of the rows, failures included, in a folder."""
-        ids = matching_rows(self, {"path": folder})
+        ids = matching_rows(self, parse_where({"path": folder}))
         return ids[~self.is_removed(ids)]
 
     def failures(self) -> Iterator[ImageInfo]:

@@ -1,43 +1,26 @@
 """Stores and sources on a real MinIO, which these tests start on loopback."""
 
-import os
 import shutil
-import subprocess
-import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 
-import httpx
 import pytest
 
 import codemaps
 from codemaps.remote import Options, connect_bucket
 from codemaps.storage.sharding import build_shard
-from tests.support import colour_index, contents, free_port, write_photos, write_shard
+from tests.support import SECRET, colour_index, contents, minio, write_photos, write_shard
 
 pytestmark = [
     pytest.mark.skipif(not shutil.which("minio"), reason="MinIO's server is not on the PATH"),
 ]
-SECRET = "dummy-secret-key"
 
 
 @pytest.fixture(scope="module")
 def options(tmp_path_factory):
-    folder, address = tmp_path_factory.mktemp("minio"), f"127.0.0.1:{free_port()}"
-    (folder / "bucket").mkdir()
-    settings = {"ROOT_USER": "dummy", "ROOT_PASSWORD": SECRET, "BROWSER": "off", "UPDATE": "off"}
-    environment = os.environ | {f"MINIO_{name}": value for name, value in settings.items()}
-    server = subprocess.Popen(["minio", "server", "--quiet", "--address", address, folder], env=environment)
-    for _ in range(600):
-        with suppress(httpx.TransportError):
-            if httpx.get(f"http://{address}/minio/health/cluster", trust_env=False).is_success:
-                break
-        time.sleep(0.1)
-    yield {"endpoint": f"http://{address}", "access_key_id": "dummy", "secret_access_key": SECRET}
-    server.kill()
-    server.wait()
+    with minio(tmp_path_factory.mktemp("minio")) as running:
+        yield running
 
 
 @pytest.fixture
