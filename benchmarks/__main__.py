@@ -29,7 +29,8 @@ DOCS = Path(__file__).parents[1] / "docs"
 INTRODUCTION = """# Benchmarks
 
 `make bench DATA=folder` writes this page. Each row was measured side by side with nothing else running, on {machine}.
-The ratio is the other's figure over ours, so higher is better. The goal is the ratio that we set out to reach.
+The ratio is the other's figure over ours, so higher is better. The goal is the ratio that we set out to reach;
+one below 1 allows for being slower, as where the other side does only part of the work.
 
 `DATA` holds `msrc21`, `davis20` and `coco415` (each with `images/`, `labels/`, `classes.csv` and `queries.csv`) and
 `voc756` (`JPEGImages/`, `Annotations/`): photos from MSRC-21 (Shotton et al., 2006), DAVIS 2016 (Perazzi et al.),
@@ -79,8 +80,9 @@ def plot(results: list[Comparison]) -> None:
     shown = [result for result in results if result.target and result.target > 1 and "ours" not in result.peer_name]
     picture = Figure(figsize=(9, 0.42 * len(shown) + 0.9), layout="constrained")
     axes, rows = picture.subplots(), range(len(shown))
-    bars = axes.barh(rows, [result.ratio - 1 for result in shown], left=1, color="#3b82c4")
-    axes.bar_label(bars, [f"{figure(result.ratio)}x" for result in shown], padding=8)
+    axes.barh(rows, [result.ratio - 1 for result in shown], left=1, color="#3b82c4")
+    for row, result in enumerate(shown):
+        axes.text(1.15 * max(result.ratio, result.target), row, f"{figure(result.ratio)}x", va="center")
     axes.scatter([result.target for result in shown], rows, marker="|", s=220, color="black", label="goal", zorder=3)
     axes.set_yticks(rows, [f"{result.work}\n{result.peer_name}" for result in shown], fontsize=8)
     axes.set(xscale="log", xlabel="times as fast, or as small", xlim=(0.8, 4 * max(result.ratio for result in shown)))

@@ -122,6 +122,12 @@ def small_adds(data: Path, work: Path, queries: list) -> Comparison:
     return Comparison("Query after 2,000 one-image adds", *times, "ours, added in bulk", "ms", None, method)
 
 
+def narrow_filter(index: codemaps.Index, queries: list) -> Comparison:
+    times = (median_ms(lambda query, w=where: index.search(query, where=w), queries) for where in ("lot = 7", None))
+    method = "The same filter on one column for every query, and no masks."
+    return Comparison("Query filtered to 0.1% of 100,000", *times, "ours, unfiltered", "ms", None, method)
+
+
 def run(data: Path, work: Path) -> list[Comparison]:
     queries = synthesis.queries(data)
     small, large = (synthesis.store(data, work, images) for images in (10_000, 100_000))
@@ -137,14 +143,7 @@ def run(data: Path, work: Path) -> list[Comparison]:
         Comparison("Fisher indexing, two workers", *speeds, "ours, one worker", "ms an image", 1.8, warm),
         Comparison("Client's peak memory, 100,000 files", *peaks, "ours, 10,000", "MB", 0.5, tiny),
         Comparison("Query, 100,000 images", *growth, "ours, 10,000", "ms", 0.5, recalled),
-        Comparison(
-            "Query filtered to 0.1% of 100,000",
-            *narrow,
-            "ours, unfiltered",
-            "ms",
-            None,
-            "One filter on one column, for every query.",
-        ),
+        narrow_filter(large, queries),
         Comparison("Commit onto 400,000 segments", *commits, "ours, 400", "ms", None, one_row),
         million_seeds(data, work, queries),
         small_adds(data, work, queries),
