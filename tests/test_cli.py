@@ -1,3 +1,4 @@
+import io
 import json
 import subprocess
 import sys
@@ -66,6 +67,15 @@ def test_mistakes_get_one_line_and_leave_no_store(run, arguments, message, tmp_p
     code, out, _ = run(*arguments)
     assert (code[:7], out, list(tmp_path.iterdir())) == ("error: ", "", [])
     assert message in code
+
+
+def test_a_name_that_the_output_cannot_encode_is_escaped(run, client, tmp_path, monkeypatch):
+    (tmp_path / "猫.jpg").touch()
+    colour_index(tmp_path / "s").add(tmp_path / "猫.jpg", client=client)
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", ascii_only := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+        assert run("info", "s", "--failed")[0] == 0
+    assert rb"\u732b.jpg" in ascii_only.buffer.getvalue()
 
 
 def test_help_loads_no_heavy_library():

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 
 import typer
@@ -24,6 +25,8 @@ for _commands in (demo, indexing, search, serve, classify, export, upkeep):
 def main() -> None:
     gc.set_threshold(100_000)  # a short command is mostly imports, which make many objects and no garbage
     atexit.register(gc.freeze)  # nor is there any need to collect them at exit
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot carry every file name
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="codemaps")
     except (CodemapsError, OSError) as error:

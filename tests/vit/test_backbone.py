@@ -39,5 +39,5 @@ def test_other_backbones_encode_any_shape_in_batches(transformers, picture, tmp_
 
 def test_without_torch_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
-    with pytest.raises(InputError, match=r"codemaps\[torch\]"):
+    with pytest.raises(InputError, match="its torch extra"):
         make_encoder("hf:any/model")
