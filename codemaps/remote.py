@@ -67,6 +67,11 @@ def bucket_errors(action: str, kind: type[Exception]) -> Iterator[None]:
         raise kind(f"{action}: {cause}; check the endpoint, region and keys") from None
 
 
+def object_stamp(meta: Any) -> tuple[int, int]:
+    """Size and time in ns, to the second: a listing gives finer times than a HEAD, and the two must agree."""
+    return meta["size"], int(meta["last_modified"].timestamp()) * 10**9
+
+
 def open_object(url: str, options: Options) -> IO[bytes]:
     """A seekable, buffered file over an S3 object."""
     import obstore

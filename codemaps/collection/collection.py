@@ -1,7 +1,7 @@
 """A snapshot with the means to encode like it and to read its originals."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -107,19 +107,6 @@ class Collection:
                 f"{f'page {page} of ' if page else ''}{canonical(path)} is not in the index; add it first"
             )
         return found
-
-    def paths_to_ids(self, paths: Iterable[PathLike]) -> np.ndarray:
-        """The id of each path's first page."""
-        names = [canonical(path) for path in paths]
-        rows = self.snapshot.lookup(names)
-        for name in names:
-            if name not in rows or rows[name][0].reason:
-                raise NotFoundError(f"{name} is not in the index; add it first")
-        return np.array([rows[name][0].id for name in names], np.int64)
-
-    def indexed(self, path: PathLike, page: int = 0) -> int | None:
-        info = self.indexed_info(path, page)
-        return info and info.id
 
     def indexed_info(self, path: PathLike, page: int = 0) -> ImageInfo | None:
         """None also where the file has changed since it was indexed. One that is out of reach counts as unchanged."""

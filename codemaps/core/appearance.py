@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from codemaps.core.kernel import kernel
+from codemaps.core.lattice import mostly
 from codemaps.core.packed import PackedCodemaps
 from codemaps.core.quantiser import EXACT
 
@@ -105,11 +106,6 @@ def learn_appearance(
         typical_looks(units[is_outside], contra[is_outside], _OUTSIDE_LOOKS),
         area,
     )
-
-
-def mostly(shares: np.ndarray) -> np.ndarray:
-    """The lexes that a mark mostly covers, or else the one that it covers best."""
-    return (shares > 0) & (shares >= min(0.5, shares.max()))
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:

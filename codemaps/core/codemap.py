@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from codemaps.core.lattice import Lattice
+from codemaps.core.lattice import Lattice, mostly
 from codemaps.errors import InputError
 
 _TINY = 1e-30
@@ -43,8 +43,7 @@ class Codemap:
             mask = np.asarray(given, bool)
             if mask.shape != self.size[::-1]:
                 raise InputError(f"a mask has shape {mask.shape} but the image has {self.size[::-1]}; resize the mask")
-            coverage = self.lattice.coverage(mask)
-            rows.append((coverage > 0) & (coverage >= min(0.5, coverage.max())))
+            rows.append(mostly(self.lattice.coverage(mask)))
         return np.array(rows, bool).reshape(-1, self.lattice.lexes)
 
     def lex_scores(self, weights: ArrayLike) -> np.ndarray:

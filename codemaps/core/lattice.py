@@ -61,6 +61,11 @@ class Lattice:
         )
 
 
+def mostly(shares: np.ndarray) -> np.ndarray:
+    """The lexes that a mark mostly covers, or else the one that it covers best."""
+    return (shares > 0) & (shares >= min(0.5, shares.max()))
+
+
 def resize_nearest(array: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """Resample a label map or mask to `size` = (width, height) by pixel centres."""
     if array.shape == size[::-1]:

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from codemaps.core.appearance import Lexes, Marked, learn_appearance, mostly
+from codemaps.core.appearance import Lexes, Marked, learn_appearance
 from codemaps.core.completion import label_parts, margins
+from codemaps.core.lattice import mostly
 
 # Levels on scales that run from 0 at the background to 1 at the object.
 _BOX_LEVEL, _CLICK_LEVEL, _TWIN_LEVEL = 0.7, 0.7, 0.8

@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from codemaps.errors import ImageError, InputError, NotFoundError
-from codemaps.remote import Options, bucket_errors, connect_bucket, split_bucket
+from codemaps.remote import Options, bucket_errors, connect_bucket, object_stamp, split_bucket
 
 MAX_FILE_BYTES = 4 << 30
 MAX_DOWNLOAD_BYTES = 256 << 20
@@ -60,8 +60,7 @@ def stamp(location: str, options: Options | None = None) -> tuple[int, int]:
     if location.startswith("s3://"):
         bucket, key = split_bucket(location)
         with bucket_errors(f"cannot read {location}", OSError):
-            head = connect_bucket(bucket, options or Options()).head(key)
-        return head["size"], int(head["last_modified"].timestamp()) * 10**9
+            return object_stamp(connect_bucket(bucket, options or Options()).head(key))
     status = Path(location).stat()
     if not stat.S_ISREG(status.st_mode):
         raise ImageError(f"{location} is not a regular file")

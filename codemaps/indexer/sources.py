@@ -15,7 +15,7 @@ from codemaps.errors import CodemapsError, InputError, NotFoundError
 from codemaps.formats.images import IMAGE_SUFFIXES
 from codemaps.formats.locations import canonical, container, is_remote, is_web, read_bytes, stamp
 from codemaps.formats.tables import MANIFEST_SUFFIXES, read_manifest
-from codemaps.remote import Options, bucket_errors, connect_bucket, open_object, split_bucket
+from codemaps.remote import Options, bucket_errors, connect_bucket, object_stamp, open_object, split_bucket
 
 Sources = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 MAX_SHARDS_IN_RANGE = 1_000_000
@@ -176,7 +176,7 @@ def _objects(prefix: str, options: Options, pattern: re.Pattern[str] | None = No
         for item in (item for page in connect_bucket(bucket, options).list(key, chunk_size=1000) for item in page):
             url, names = f"s3://{bucket}/{item['path']}", item["path"].removeprefix(key).split("/")
             if _is_wanted(url) and not any(map(_is_hidden, names)) and (not pattern or pattern.fullmatch(url)):
-                yield from _expanded(File(url, (item["size"], int(item["last_modified"].timestamp()) * 10**9)), options)
+                yield from _expanded(File(url, object_stamp(item)), options)
 
 
 def _manifest(location: str, options: Options) -> Iterator[File]:

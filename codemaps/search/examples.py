@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from codemaps.collection import Collection
-from codemaps.core.appearance import Lexes, Marked, mostly
+from codemaps.core.appearance import Lexes, Marked
 from codemaps.core.codemap import Codemap
-from codemaps.core.lattice import Lattice
+from codemaps.core.lattice import Lattice, mostly
 from codemaps.core.selection import object_in_box, object_in_mask, object_under
 from codemaps.errors import InputError, NotFoundError
 from codemaps.formats.images import read_image

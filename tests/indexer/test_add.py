@@ -34,7 +34,7 @@ def test_changed_files_are_encoded_again_and_touched_ones_keep_their_id(store, t
     before, touched_id = contents(store), store.collection.id_of(touched)
     write_photo(changed, 50)
     os.utime(touched, (5, 5))
-    assert (store.collection.indexed(changed), store.collection.indexed(touched)) == (None, touched_id)
+    assert (store.collection.indexed_info(changed), store.collection.indexed_info(touched).id) == (None, touched_id)
     assert counts(store.add(tmp_path / "photos", client=client)) == (1, 1, 0, 0)
     assert contents(store)[changed] != before[changed]
     assert store.collection.id_of(touched) == touched_id

@@ -52,14 +52,14 @@ def test_a_sweep_of_a_saved_model_gives_labels_scores_and_probabilities(labelled
 
 def test_the_prior_keeps_the_true_class_and_rejects_most_others(labelled, model):
     index, _, unseen = labelled
-    allowed = model.allowed(index.collection, index.collection.paths_to_ids(unseen))
+    allowed = model.allowed(index.collection, np.array([index.collection.id_of(path) for path in unseen]))
     assert allowed[np.arange(6), [truth.max() - 1 for truth in unseen.values()]].all()
     assert allowed.mean() < 0.5
 
 
 def test_rejected_classes_are_never_painted(labelled, model):
     index, _, unseen = labelled
-    ids = index.collection.paths_to_ids(unseen)[:2]
+    ids = np.array([index.collection.id_of(path) for path in unseen])[:2]
     found = model.apply(index.collection, ids, np.array([[False, True, False], [False] * 3]))
     assert set(found.labels.tolist()) <= {BACKGROUND, 1}
     assert np.array_equal(found.scores > 0, [[False, True, False], [False] * 3])
