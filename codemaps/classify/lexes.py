@@ -10,9 +10,9 @@ from codemaps.classify.examples import Examples
 from codemaps.classify.model import BACKGROUND, Model, Predictions, paint_lexes
 from codemaps.classify.sampling import IMAGE_WEIGHT, neighbour_means, sample_lexes
 from codemaps.classify.scoring import image_of_lexes, score_lexes
+from codemaps.classify.voting import vote
 from codemaps.core.checks import checked_choice
 from codemaps.core.packed import PackedCodemaps
-from codemaps.encoders.reduction import unit_rows
 from codemaps.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,8 +22,6 @@ _PENALTY = 2e-5  # on the squared weights, against a loss of total weight 1
 _BALANCE = 0.5  # a class weighs its area to the power of 1 minus this
 _ITERATIONS = 60
 _LEXES_PER_CLASS, _FEWEST_LEXES = 1000, 20_000  # to sample; more take longer and teach no more
-_SHARPNESS = 10  # of the vote among an image's lexes: exp(this * cosine)
-_VOTERS = 1024  # a tiled scan votes in bands of this many lexes, which keeps the time linear
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -53,7 +51,7 @@ class LexSegmenter(Model):
         if allowed is not None:
             chances[:, :-1] *= allowed[image_of_lexes(packed.starts)]
         labels = chances.argmax(axis=1).astype(np.int16)
-        labels[(labels == len(self.classes)) | (chances.max(axis=1) == 0)] = BACKGROUND
+        labels[(labels == len(self.classes)) | (chances[np.arange(len(labels)), labels] == 0)] = BACKGROUND
         return Predictions(scores, packed.starts, labels, lex_scores)
 
     def probability_maps(self, collection: "Collection", image_id: int) -> np.ndarray:
@@ -70,9 +68,8 @@ class LexSegmenter(Model):
         logits += neighbour_means(scores[:, rows:] / norms[:, None], edges)
         logits += (IMAGE_WEIGHT * pooled @ self.all_weights[2].T)[image_of_lexes(packed.starts)]
         chances = _softmax(logits)
-        for image in range(len(packed)):
-            lexes = packed.lexes_of(image)
-            chances[lexes] = (chances[lexes] + _vote(packed.encodings(image), packed.areas[lexes], chances[lexes])) / 2
+        chances += vote(packed, chances)
+        chances /= 2
         return scores[:, : rows - 1], chances
 
 
@@ -81,18 +78,9 @@ def _softmax(logits: np.ndarray) -> np.ndarray:
     logits -= logits.max(axis=1, keepdims=True)
     live = logits > -60
     np.exp(np.maximum(logits, -60, out=logits), out=logits)
-    logits *= live / logits.sum(axis=1, keepdims=True)
+    logits *= live
+    logits /= np.einsum("ij->i", logits)[:, None]  # quicker than `sum` over short rows
     return logits
-
-
-def _vote(encodings: np.ndarray, areas: np.ndarray, chances: np.ndarray) -> np.ndarray:
-    """Each lex's probabilities as the lexes that look like it see them."""
-    units, votes = unit_rows(encodings.copy()), np.empty_like(chances)
-    ballots = chances * areas[:, None]
-    for run in (slice(start, start + _VOTERS) for start in range(0, len(units), _VOTERS)):
-        likeness = np.exp(_SHARPNESS * (units[run] @ units[run].T))
-        votes[run] = likeness @ ballots[run] / (likeness @ areas[run])[:, None]
-    return votes
 
 
 def train_lexes(
