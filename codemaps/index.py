@@ -160,7 +160,7 @@ class Index(SearchMethods, ClassifyMethods):
         if "://" not in after and not os.path.exists(after or "/"):  # noqa: PTH110
             raise NotFoundError(f"{after} does not exist; move the photos there first")
         snapshot = self.collection.snapshot
-        if not len(snapshot.ask(lambda view: view.under(before))):
+        if "://" not in before and not len(snapshot.ask(lambda view: view.under(before))):
             before = os.path.abspath(old)  # noqa: PTH100 - the old place may now be a link to the new one
         moved = rename_rows(self.store, lambda path: after + path[len(before) :] if is_under(path, before) else path)
         if not moved and before != after:

@@ -36,7 +36,8 @@ def split_bucket(url: str) -> tuple[str, str]:
 
 
 def connect_bucket(bucket: str, options: Options) -> "S3Store":
-    return _connect(bucket, tuple((_FSSPEC_NAMES.get(name, name), str(value)) for name, value in options.items()))
+    given = ((_FSSPEC_NAMES.get(name, name), str(value)) for name, value in options.items() if value is not None)
+    return _connect(bucket, tuple(given))
 
 
 @lru_cache(maxsize=16)

@@ -5,9 +5,10 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageFilter, ImageOps
 
 from codemaps.formats.findings import Finding
+from codemaps.formats.lettering import lettering, paste_centred
 from codemaps.formats.pictures import Palette, contact_sheet
 from codemaps.formats.rle import decode_rle
 
@@ -34,7 +35,7 @@ def titled_sheets(groups: Mapping[str, Sequence[Finding]]) -> Image.Image:
     size = max(sheet.width for sheet in sheets.values()), sum(sheet.height + _HEADING for sheet in sheets.values())
     picture, top = Image.new("RGB", size, next(iter(sheets.values())).getpixel((0, 0))), 0
     for title, sheet in sheets.items():
-        ImageDraw.Draw(picture).text((14, top + 12), title, "white", ImageFont.load_default(18))
+        picture.paste("white", (11, top + 9), lettering(title, 18))
         picture.paste(sheet, (0, top + _HEADING))
         top += sheet.height + _HEADING
     return picture
@@ -51,6 +52,7 @@ def _tinted(finding: Finding, palette: Palette, side: int | None) -> np.ndarray:
         depth = ndimage.distance_transform_cdt(np.pad(mask, 1))
         if depth.max() > 2:
             y, x = divmod(int(depth.argmax()), depth.shape[1])
-            style = {"anchor": "mm", "stroke_width": 2, "stroke_fill": "black", "font": ImageFont.load_default(13)}
-            ImageDraw.Draw(photo).text((x, y), " ".join(label.split()), "white", **style)  # type: ignore[arg-type]
+            name = lettering(label, 13)
+            paste_centred(photo, "black", name.filter(ImageFilter.MaxFilter(5)), (x, y))
+            paste_centred(photo, "white", name, (x, y))
     return np.asarray(photo)

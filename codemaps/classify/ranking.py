@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from codemaps.classify.model import Model
+from codemaps.formats.text import encodable
 from codemaps.storage.sweeps import StoredSweep
 
 if TYPE_CHECKING:
@@ -55,8 +56,8 @@ def score_table(collection: "Collection", stored: StoredSweep, model: Model) -> 
         live = collection.snapshot.contains(ids)
         infos = collection.snapshot.infos(ids[live])
         rows = np.repeat(np.arange(len(infos)), columns.shape[1])
-        images = [
-            pa.array([getattr(info, key) for info in infos], types[key]).take(rows) for key in ("id", "path", "page")
-        ]
+        paths = pa.array([encodable(info.path) for info in infos], pa.string())
+        pages = np.array([info.page for info in infos], np.int32)
+        images = [ids[live][rows], paths.take(rows), pages[rows]]
         batches.append(pa.record_batch([*images, names.take(columns[live].ravel()), scores[live].ravel()], schema))
     return pa.Table.from_batches(batches, schema)

@@ -16,9 +16,11 @@ _INTEGER = re.compile(r"[+-]?(0|[1-9][0-9]{0,17})")
 _DECIMAL = re.compile(r"[+-]?((0|[1-9][0-9]{0,14})(\.[0-9]+)?|\.[0-9]+)([eE][+-][0-9]{1,3})?")
 _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}([, '][0-9]{3})+(\.[0-9]+)?")
 _ACCOUNTANTS_MINUS = re.compile(r"\(([0-9.,]+)\)|([0-9.,]+)-")
-_NO_VALUE = re.compile(r"n/?a|nan|null|none|-+|#[a-z0-9/]+[!?]?", re.IGNORECASE)
+_NO_VALUE = re.compile(r"n/?a|nan|[+-]?inf(inity)?|null|none|-+|#[a-z0-9/]+[!?]?", re.IGNORECASE)
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
 _OTHER_MARKS = str.maketrans(",.", ".,")
+_TICKS: dict[object, bool] = dict.fromkeys((1, "true", "yes", "y", "x"), True)
+_TICKS |= dict.fromkeys((0, -1, "", "false", "no", "n"), False)
 _CLEAR_DATES = ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y")
 
 
@@ -60,6 +62,13 @@ def tidy_cell(cell: str) -> str:
     """Without padding, or the apostrophe of `spreadsheet_cell`."""
     cell = cell.strip().strip("\x00\x1a\ufeff")
     return cell[1:] if cell[:1] == "'" and _FORMULA.match(cell, 1) else cell
+
+
+@lru_cache(maxsize=64)
+def tick(cell: str) -> bool | None:
+    """Whether a cell of a 0/1 column is ticked; None if it is no such cell."""
+    number = _point_number(cell)
+    return _TICKS.get(cell.lower() if number is None else number)
 
 
 def _point_number(cell: str) -> float | None:

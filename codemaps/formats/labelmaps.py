@@ -9,6 +9,7 @@ from codemaps.errors import InputError
 from codemaps.formats.images import ImageLike, Size, exif_orientation, open_image, turn_upright, turned_size
 
 VOID = 255  # "unlabelled" in an 8-bit label map
+MAX_ID = 65_535  # and in a 16-bit one
 
 
 def voc_palette() -> np.ndarray:
@@ -61,6 +62,8 @@ def read_label_map(image: ImageLike, colours: dict[tuple[int, ...], int] | None 
 
 def label_map_image(ids: np.ndarray) -> Image.Image:
     """A palette image, or a 16-bit one where the ids need it."""
+    if ids.max() > MAX_ID:
+        raise InputError(f"the class id {ids.max():,} does not fit a label map; number the classes up to {MAX_ID:,}")
     if ids.max() > VOID:
         return Image.fromarray(ids.astype(np.uint16))
     image = Image.fromarray(ids.astype(np.uint8))

@@ -7,11 +7,12 @@ from itertools import islice
 from pathlib import PurePath
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image
 
 from codemaps.errors import CodemapsError, InputError
 from codemaps.formats.findings import Finding
 from codemaps.formats.images import reduced_size
+from codemaps.formats.lettering import lettering, paste_centred
 from codemaps.formats.rle import decode_rle
 
 MAX_SHEET_IMAGES = 500
@@ -88,7 +89,7 @@ def _rim(mask: np.ndarray, width: int) -> np.ndarray:
 
 def _notice(text: str) -> Image.Image:
     card = Image.new("RGB", (_TILE[0], _TILE[1] + _CAPTION), _CARD)
-    ImageDraw.Draw(card).text((_TILE[0] / 2, _TILE[1] / 2), text, _FAINT, ImageFont.load_default(14), "mm")
+    paste_centred(card, _FAINT, lettering(text, 14), (_TILE[0] // 2, _TILE[1] // 2))
     return card
 
 
@@ -101,10 +102,8 @@ def _card(finding: Finding, mark: str, palette: Palette) -> Image.Image:
     else:
         card = _notice("")
         card.paste(picture, ((_TILE[0] - picture.width) // 2, (_TILE[1] - picture.height) // 2))
-    draw, font, middle = ImageDraw.Draw(card), ImageFont.load_default(14), _TILE[1] + _CAPTION / 2
-    name = " ".join(caption(finding).split())[-80:]
-    while font.getlength(name) > _TILE[0] - 80:
-        name = "..." + name[4:]
-    draw.text((10, middle), name, _FAINT, font, "lm")
-    draw.text((_TILE[0] - 10, middle), mark, _INK, font, "rm")
+    name, score = lettering(caption(finding), 14, _TILE[0] - 70), lettering(mark, 14)
+    top = _TILE[1] + (_CAPTION - name.height) // 2
+    card.paste(_FAINT, (7, top), name)
+    card.paste(_INK, (_TILE[0] - 7 - score.width, top), score)
     return card

@@ -53,7 +53,9 @@ class Table:
 
     def rows_with(self, column: int) -> Iterator[list[str]]:
         """The rows that name something in `column`: not those of units, totals or remarks."""
-        return (cells for _, cells in self.rows() if any(cells[column:][:1]) and not _REMARK.fullmatch(cells[column]))
+        for _, cells in self.rows():
+            if column < len(cells) and cells[column] and not _REMARK.fullmatch(cells[column]):
+                yield cells
 
 
 def open_table(source: TextSource, keys: Sequence[str], is_data: Callable[[str], bool]) -> Table | None:
@@ -77,8 +79,8 @@ def open_image_table(source: TextSource) -> tuple[Table, int]:
     if table is not None:
         if (column := table.column(PATH_COLUMNS)) is not None:
             return table, column
-        for _, cells in table.rows():
-            return table, [_names_image(cell) for cell in cells].index(True)
+        _, first = next(table.rows())
+        return table, [_names_image(cell) for cell in first].index(True)
     raise InputError(f"{source_name(source)} has no column of images; name one 'path'")
 
 
@@ -171,6 +173,6 @@ def _plain(value: Any) -> Any:
         return [_plain(item) for item in value if _is_filled(item)]
     if isinstance(value, str | int | float):
         return value
-    return (
-        value.isoformat() if hasattr(value, "isoformat") else float(value) if isinstance(value, Decimal) else str(value)
-    )
+    if isinstance(value, Decimal):
+        return float(value)
+    return value.isoformat() if hasattr(value, "isoformat") else str(value)

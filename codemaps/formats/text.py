@@ -1,4 +1,4 @@
-"""Text files in."""
+"""Text files in, and text fit to go out."""
 
 import io
 import json
@@ -15,6 +15,11 @@ TextSource = str | os.PathLike | bytes
 
 def source_name(source: TextSource) -> str:
     return "the file" if isinstance(source, bytes) else os.fspath(source)
+
+
+def encodable(text: str) -> str:
+    """A file name that is not UTF-8 holds surrogates, which no table or font takes. They become escapes."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 @contextmanager

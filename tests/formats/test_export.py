@@ -15,6 +15,7 @@ from codemaps.formats.export.naming import file_stems
 from codemaps.formats.findings import Finding, Instance
 from codemaps.formats.images import read_image
 from codemaps.formats.labels import read_labels
+from codemaps.formats.lettering import lettering
 from codemaps.formats.masks import mask_box
 from codemaps.formats.pictures import COLOURS, thumbnail
 from codemaps.formats.rle import decode_rle, encode_rle
@@ -158,3 +159,33 @@ def test_a_photo_that_cannot_be_had_stops_cutouts_but_not_sheets(findings, tmp_p
 def test_file_names_are_distinct_and_stay_inside_the_folder():
     places = [("/p/a.jpg", 0), ("/p/A.png", 0), ("/p/a.tif", 2), ("/p/../../x:y.jpg", 0)]
     assert file_stems(places) == ["a", "A_2", "a_page2", "x_y"]
+
+
+def test_namesakes_are_numbered_in_order():
+    places = [(f"http://host/image?id={number}", 0) for number in range(3)] + [("http://host/image_2", 0)]
+    assert file_stems(places) == ["image", "image_2", "image_3", "image_2_2"]
+
+
+def test_label_maps_name_a_background_that_is_not_0(findings, tmp_path, region):
+    labels = read_labels(export(findings[1:], tmp_path / "out", "labelmaps", classes={0: "cow"}, background=80))
+    assert (labels.classes, labels.background) == ({0: "cow"}, 80)
+    assert np.array_equal(labels.images[0].label_map((80, 48)), np.where(region, 0, 80))
+
+
+def test_an_id_too_large_for_a_label_map_is_refused(findings, tmp_path):
+    with pytest.raises(InputError, match="70,000 does not fit"):
+        export(findings[1:], tmp_path / "out", "labelmaps", classes={70_000: "cow"})
+
+
+@pytest.mark.parametrize("format", ["csv", "parquet", "sheet", "html"])
+def test_a_file_name_that_is_not_unicode_is_escaped(findings, tmp_path, format):
+    odd = [replace(findings[0], path="/caf\udce9.jpg")]
+    assert export(odd, tmp_path / NAMES[format]).stat().st_size
+    assert to_arrow(odd)["path"].to_pylist() == [r"/caf\udce9.jpg"]
+
+
+def test_lettering_has_accents_and_fits_its_width():
+    drawn = {text: lettering(text, 14).tobytes() for text in ("é", "è", "ż", "ж", "e\u0301")}
+    assert drawn.pop("e\u0301") == drawn["é"]
+    assert len(set(drawn.values())) == 4
+    assert 80 < lettering("a long name " * 30, 14, 100).width <= 100

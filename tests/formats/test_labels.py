@@ -8,6 +8,7 @@ from PIL import Image
 from codemaps.errors import InputError
 from codemaps.formats.labelmaps import label_map_image, voc_palette
 from codemaps.formats.labels import UNLABELLED, LabelledBox, read_labels
+from codemaps.formats.labels.matching import match_names
 from codemaps.formats.rle import encode_rle, rle_runs
 
 SIZE = (80, 40)
@@ -142,6 +143,7 @@ def test_255_is_unlabelled_unless_it_is_the_only_class():
         {"t.csv": "image,label\na.jpg,cow\nb.jpg,cow\nb.jpg,sheep\nc.jpg,\n"},
         {"t.csv": '\ufeffMy tags;\r\n\r\nFile Name;Tags\r\na.jpg;cow\r\n;\r\nb.jpg;"Sheep; COW"\r\nc.jpg\r\n'},
         {"t.csv": "filename,cow,sheep\na.jpg,1,0\nb.jpg,TRUE,x\nc.jpg,0,\n"},
+        {"t.csv": "filename;cow;sheep;note\na.jpg;1.00;0;\nb.jpg;1E+00;\uff11;blurred\nc.jpg;0;-1;\n"},
         {"t.tsv": "a.jpg\tcow\nb.jpg\tcow|sheep\nc.jpg\n"},
         {"t.csv": "image,class\na,1\nb,1\nb,2.0\nc,\n", "classes.csv": "Classes\nName;ID\ncow;1\nsheep;2\n"},
     ],
@@ -184,6 +186,7 @@ def test_namesakes_go_by_their_folders_or_are_refused(tmp_path):
         ({"a.json": '{"images": [], "annotations": []}'}, "'categories' is missing"),
         ({"a.xml": "<annotation><object>"}, "not valid PASCAL VOC"),
         ({**SETS["voc"], **SETS["coco"]}, "as coco and as voc"),
+        ({"t.csv": "path,cow,cat\na.jpg,1,0\nb.jpg,0,1\nc.jpg,n/a,1"}, "column cow of .* holds 'n/a'"),
         ({"notes.md": "hello"}, "no labels"),
     ],
 )
@@ -196,3 +199,10 @@ def test_an_id_that_the_class_list_lacks(tmp_path):
     labels = read_labels(write(tmp_path, {"labels/a.png": label_map_image(TRUTH), "classes.csv": "id,name\n1,cow"}))
     with pytest.raises(InputError, match="uses id 2"):
         labels.images[0].label_map(SIZE)
+
+
+def test_each_sequence_keeps_its_own_frames():
+    places = [(sequence, frame) for sequence in range(40) for frame in range(3)]
+    names = [(f"{sequence}/labels/{frame}", "", "") for sequence, frame in places]
+    paths = [f"/d/{sequence}/images/{frame}.jpg" for sequence, frame in places]
+    assert match_names(names, paths[::-1]) == {path: number for number, path in enumerate(paths)}

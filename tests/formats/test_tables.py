@@ -81,3 +81,7 @@ def test_parquet():
 def test_what_cannot_be_read_says_why(data, reason):
     with pytest.raises(InputError, match=reason):
         list(read_manifest(data, ".csv"))
+
+
+def test_an_infinity_leaves_a_column_numeric():
+    assert [row for _, row in read_manifest(b"path,x\na.jpg,1.5\nb.jpg,-inf\n", ".csv")] == [{"x": 1.5}, {}]

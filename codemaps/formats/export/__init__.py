@@ -16,7 +16,7 @@ from codemaps.formats.findings import Finding
 from codemaps.formats.pictures import contact_sheet
 from codemaps.formats.report import report_html
 
-__all__ = ["FORMATS", "export", "to_arrow"]
+__all__ = ["FORMATS", "chosen_format", "export", "to_arrow"]
 
 _Writer = Callable[[Iterable[Finding], Path, ClassIds], None]
 
@@ -56,6 +56,15 @@ _BY_SUFFIX |= dict.fromkeys((".png", ".jpg", ".jpeg", ".webp"), "sheet")
 FORMATS = (*_FILES, *_FOLDERS)
 
 
+def chosen_format(path: Path, format: str | None) -> str:
+    """The one that is named, or else the one that the suffix implies."""
+    format = format.lower() if format else _BY_SUFFIX.get(path.suffix.lower())
+    if format not in FORMATS:
+        problem = f"there is no format {format!r}" if format else f"the name {path.name!r} implies no format"
+        raise InputError(f"{problem}; choose one of {', '.join(FORMATS)}")
+    return format
+
+
 def export(
     findings: Iterable[Finding],
     path: str | os.PathLike,
@@ -72,10 +81,7 @@ def export(
     starts with `query`.
     """
     target = Path(path).expanduser().absolute()
-    format = format.lower() if format else _BY_SUFFIX.get(target.suffix.lower())
-    if format not in FORMATS:
-        problem = f"there is no format {format!r}" if format else f"the name {target.name!r} implies no format"
-        raise InputError(f"{problem}; choose one of {', '.join(FORMATS)}")
+    format = chosen_format(target, format)
     is_folder = format in _FOLDERS
     if target.exists() and target.is_dir() != is_folder:
         raise ExistsError(f"{format} is written as a {'folder' if is_folder else 'file'}, but {target} is not one")

@@ -28,14 +28,17 @@ def write_masks(findings: Iterable[Finding], folder: Path, _: ClassIds) -> None:
 
 def write_label_maps(findings: Iterable[Finding], folder: Path, ids: ClassIds) -> None:
     def write(finding: Finding, path: Path) -> None:
-        labels = np.full(finding.size[::-1], ids.background, np.uint16)
+        labels = np.full(finding.size[::-1], ids.background, np.uint32)
         for instance in finding.instances:
             labels[decode_rle(instance.rle)] = ids[instance.label]
         label_map_image(labels).save(path, compress_level=1)
 
     _write_each(findings, folder, ".png", write)
-    with (folder / "classes.csv").open("w", encoding="utf-8", newline="") as out:
-        csv.writer(out).writerows([("id", "name"), *((id, spreadsheet_cell(name)) for name, id in ids.items())])
+    rows = [(id, spreadsheet_cell(name)) for name, id in ids.items()]
+    if ids.background:  # otherwise 0 is understood
+        rows.append((ids.background, "background"))
+    with (folder / "classes.csv").open("w", encoding="utf-8-sig", newline="") as out:
+        csv.writer(out).writerows([("id", "name"), *rows])
 
 
 def write_cutouts(findings: Iterable[Finding], folder: Path, _: ClassIds) -> None:
@@ -62,14 +65,18 @@ def write_yolo(findings: Iterable[Finding], folder: Path, ids: ClassIds) -> None
 
 def _write_each(findings: Iterable[Finding], folder: Path, suffix: str, write: Callable[[Finding, Path], None]) -> None:
     """Files get their names at the end, since those depend on all the paths."""
+
+    def draft(number: int) -> Path:
+        return folder.with_name(f"{folder.name}.{number}{suffix}")
+
     places = []
     for number, finding in enumerate(findings):
-        write(finding, folder.parent / f"{folder.name}.{number}{suffix}")
+        write(finding, draft(number))
         places.append((finding.path, finding.page))
     for number, stem in enumerate(file_stems(places)):
         path = folder / (stem + suffix)
         path.parent.mkdir(parents=True, exist_ok=True)
-        (folder.parent / f"{folder.name}.{number}{suffix}").rename(path)
+        draft(number).rename(path)
 
 
 def _outlines(instance: Instance) -> list[np.ndarray]:

@@ -1,6 +1,7 @@
 """Ids for labels and names for files."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 
@@ -31,13 +32,13 @@ def relative_names(paths: Sequence[str]) -> list[str]:
 def file_stems(places: Sequence[tuple[str, int]]) -> list[str]:
     """A relative name without suffix for each (path, page), distinct and allowed on every file system."""
     stems, taken = [], set()
+    copies: Counter[str] = Counter()
     for name, (_, page) in zip(relative_names([path for path, _ in places]), places, strict=True):
         safe = PurePosixPath(re.sub(r'[<>:"|?*\x00-\x1f]', "_", name) or "image")
         stem = base = str(safe.with_suffix("")) + (f"_page{page}" if page else "")
-        copy = 1
         while stem.casefold() in taken:
-            copy += 1
-            stem = f"{base}_{copy}"
+            copies[base.casefold()] += 1
+            stem = f"{base}_{copies[base.casefold()] + 1}"
         taken.add(stem.casefold())
         stems.append(stem)
     return stems

@@ -14,6 +14,7 @@ from codemaps.formats.cells import spreadsheet_cell
 from codemaps.formats.export.naming import ClassIds
 from codemaps.formats.findings import Finding
 from codemaps.formats.rle import rle_area
+from codemaps.formats.text import encodable
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -63,6 +64,7 @@ def _spooled(findings: Iterable[Finding]) -> Iterator[tuple[Iterator[_Row], dict
                 further[f"metadata.{key}" if key in _OWN or key in further else key] = value
             for key, value in further.items():
                 extras[key] |= {type(value)} - {type(None)}
+            row["path"] = encodable(finding.path)
             row |= {"width": int(finding.size[0]), "height": int(finding.size[1]), "area": rle_area(finding.rle)}
             spool.write(json.dumps(row | further) + "\n")
         spool.seek(0)

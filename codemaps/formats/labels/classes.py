@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 
 import yaml
@@ -11,7 +12,7 @@ import yaml
 from codemaps.errors import InputError
 from codemaps.formats.labels.model import UNLABELLED
 from codemaps.formats.tables import open_table
-from codemaps.formats.text import malformed, open_text, read_lines
+from codemaps.formats.text import encodable, malformed, open_text, read_lines
 
 CLASS_FILES = (
     *("classes.csv", "class_dict.csv", "classes.txt", "class_names.txt", "labelmap.txt"),
@@ -41,7 +42,9 @@ class ClassList:
 
     def background(self) -> int:
         named = [id for id, name in self.names.items() if _role(name) == "background" and id >= 0]
-        return min(named) if named else max(self.names) + 1 if 0 in self.real() else 0
+        if named:
+            return min(named)
+        return max(self.names) + 1 if 0 in self.real() else 0
 
     def meanings(self) -> dict[int, int]:
         """What each listed id stands for: itself, the background or UNLABELLED."""
@@ -52,9 +55,10 @@ class ClassList:
         """The meaning of each name in `used`, whatever its case. Names not yet listed get the next ids."""
         spellings = list(dict.fromkeys(used))
         ids = {_key(name): id for id, name in sorted(self.names.items(), reverse=True)}
+        free = count(max([0, *self.names]) + 1)
         for name in sorted(spellings, key=_key):
             if _key(name) not in ids and _role(name) is None:
-                ids[_key(name)] = id = max([0, *self.names]) + 1
+                ids[_key(name)] = id = next(free)
                 self.names[id] = class_name(name)
         special = {"background": self.background(), "ignored": UNLABELLED}
         return {name: special[role] if (role := _role(name)) else ids[_key(name)] for name in spellings}
@@ -69,12 +73,12 @@ def find_classes(source: Path) -> ClassList:
     for place in places:
         files = {path.name.lower(): path for path in sorted(place.glob("[!.]*.*")) if path != source}
         configs = [path for name, path in files.items() if name.endswith((".yaml", ".yml"))]
-        for path in [*filter(is_yolo_config, configs), *(files[name] for name in CLASS_FILES if name in files)]:
-            return read_classes(path)
+        if found := [*filter(_is_yolo_config, configs), *(files[name] for name in CLASS_FILES if name in files)]:
+            return read_classes(found[0])
     return ClassList()
 
 
-def is_yolo_config(path: Path) -> bool:
+def _is_yolo_config(path: Path) -> bool:
     with open_text(path) as text:
         return any(re.match(r"""\s*["']?names["']?\s*:""", line) for line in text)
 
@@ -82,13 +86,13 @@ def is_yolo_config(path: Path) -> bool:
 def read_classes(path: Path) -> ClassList:
     suffix = path.suffix.lower()
     with malformed(path, "as a list of classes"):
-        return _from_yaml(path) if suffix in (".yaml", ".yml") else _from_csv(path) if suffix == ".csv" else _list(path)
+        return {".yaml": _from_yaml, ".yml": _from_yaml, ".csv": _from_csv}.get(suffix, _from_lines)(path)
 
 
 def class_name(name: object) -> str:
     if name is None or not str(name).strip():
         raise ValueError("a class has no name")
-    return " ".join(str(name).split())
+    return " ".join(encodable(str(name)).replace("\0", " ").split())
 
 
 def _key(name: str) -> str:
@@ -123,7 +127,7 @@ def _from_csv(path: Path) -> ClassList:
     for number, (line, cells) in enumerate(table.rows()):
         if name_column is None:
             id_column, name_column = (0, 1) if cells[0].isdecimal() else (1, 0)
-        if cells[0].startswith("#"):
+        if cells[0].startswith(("#", "```")):
             continue
         id = number if id_column is None else whole_number(cells[id_column])
         if id is None or id in classes.names or not cells[name_column]:
@@ -140,7 +144,7 @@ def whole_number(text: str) -> int | None:
     return int(found[1]) if found else None
 
 
-def _list(path: Path) -> ClassList:
+def _from_lines(path: Path) -> ClassList:
     """A name a line; or "id name"; or CVAT's "name:r,g,b::"."""
     lines = [line for _, line in read_lines(path)]
     pairs = [re.fullmatch(r"([0-9]+)[\s:,]+(\S.*)", line) for line in lines]

@@ -70,6 +70,7 @@ def read_labelme(files: Files, classes: ClassList) -> Labels:
             size = _size(document.get("imageWidth"), document.get("imageHeight"))
             found.append((path, portable_path(document.get("imagePath") or ""), size, shapes, flags))
     ids = classes.number(name for *_, shapes, flags in found for name in [*(label for label, _ in shapes), *flags])
+    background = classes.background()
     images = [
         DrawnLabels(
             files[path],
@@ -77,13 +78,13 @@ def read_labelme(files: Files, classes: ClassList) -> Labels:
             frozenset(ids[flag] for flag in flags),
             alias,
             [Mark(ids[label], partial(labelme_shape, shape)) for label, shape in shapes],
-            classes.background(),
+            background,
             size,
             in_order=True,
         )
         for path, alias, size, shapes, flags in found
     ]
-    return Labels(classes.real(), images, classes.background())
+    return Labels(classes.real(), images, background)
 
 
 def read_voc(files: Files, classes: ClassList) -> Labels:
@@ -100,18 +101,19 @@ def read_voc(files: Files, classes: ClassList) -> Labels:
                 (path, root.findtext("filename", "").strip(), size, [*map(_voc_object, root.findall("object"))])
             )
     ids = classes.number(name for *_, objects in found for name, *_ in objects)
+    background = classes.background()
     images = [
         DrawnLabels(
             files[path],
             str(path),
             alias=alias,
             marks=[Mark(ids[name], partial(Shape.from_box, *box), difficult) for name, box, difficult in objects],
-            background=classes.background(),
+            background=background,
             drawn_size=size,
         )
         for path, alias, size, objects in found
     ]
-    return Labels(classes.real(), images, classes.background())
+    return Labels(classes.real(), images, background)
 
 
 def _voc_object(element: ElementTree.Element) -> tuple[str, tuple[float, ...], bool]:

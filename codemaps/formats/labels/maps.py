@@ -9,13 +9,12 @@ import numpy as np
 
 from codemaps.errors import InputError
 from codemaps.formats.images import Size
-from codemaps.formats.labelmaps import VOID, fit_to_photo, read_label_map
+from codemaps.formats.labelmaps import MAX_ID, VOID, fit_to_photo, read_label_map
 from codemaps.formats.labels.classes import ClassList
 from codemaps.formats.labels.model import UNLABELLED, ImageLabels, LabelledBox, Labels
 from codemaps.formats.masks import mask_box
 
 _UNKNOWN = -2
-_MAX_ID = 65_535
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +53,8 @@ def read_maps(maps: Mapping[str, tuple[str, Any]], classes: ClassList) -> Labels
     if not classes.names or not classes.numbered:
         classes = _classes_in_use(maps, classes)
     background = classes.background()
-    listed = {id: meaning for id, meaning in classes.meanings().items() if 0 <= id <= _MAX_ID}
-    meanings = {0: background, background: background, VOID: UNLABELLED, _MAX_ID: UNLABELLED} | listed
+    listed = {id: meaning for id, meaning in classes.meanings().items() if 0 <= id <= MAX_ID}
+    meanings = {0: background, background: background, VOID: UNLABELLED, MAX_ID: UNLABELLED} | listed
     images = [
         MapLabels(name, origin, image=image, meanings=meanings, colours=classes.colours, background=background)
         for name, (origin, image) in maps.items()
@@ -67,19 +66,19 @@ def _values(image: Any, colours: dict[tuple[int, ...], int], name: str) -> np.nd
     values = read_label_map(image, colours)
     if values.dtype.kind == "b":
         return values.astype(np.uint8)
-    if values.max() > _MAX_ID:
-        raise InputError(f"the label map of {name} uses id {values.max()}; the limit is {_MAX_ID:,}")
-    return np.where(values < 0, _MAX_ID, values.astype(np.int32)) if values.dtype.kind == "i" else values
+    if values.max() > MAX_ID:
+        raise InputError(f"the label map of {name} uses id {values.max()}; the limit is {MAX_ID:,}")
+    return np.where(values < 0, MAX_ID, values.astype(np.int32)) if values.dtype.kind == "i" else values
 
 
 def _classes_in_use(maps: Mapping[str, tuple[str, Any]], listed: ClassList) -> ClassList:
     used: set[int] = set()
     for name, (_, image) in maps.items():
         used.update(np.flatnonzero(np.bincount(_values(image, {}, name).ravel())).tolist())
-    ids = used - {0, VOID, _MAX_ID}
+    ids = used - {0, VOID, MAX_ID}
     if not ids and len(listed.names) <= 1:  # black and white masks of one class
         return ClassList({VOID: listed.names.get(0, "object")} if VOID in used else {})
     if listed.names:  # line numbers count from 1 if the maps have one id more than counting from 0 would give
         first = int(len(listed.names) in ids)
         return ClassList({id + first: name for id, name in listed.names.items()})
-    return ClassList({id: str(id) for id in (used - {0, _MAX_ID} if max(ids) > VOID else ids)})
+    return ClassList({id: str(id) for id in (used - {0, MAX_ID} if max(ids) > VOID else ids)})

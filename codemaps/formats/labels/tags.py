@@ -6,17 +6,16 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 
 from codemaps.errors import InputError
+from codemaps.formats.cells import tick
 from codemaps.formats.labels.classes import ClassList, whole_number
 from codemaps.formats.labels.model import UNLABELLED, ImageLabels, Labels
-from codemaps.formats.tables import open_image_table, portable_path
+from codemaps.formats.tables import Table, open_image_table, portable_path
 
 _TAG_COLUMNS = (
     *("label", "labels", "class", "classes", "classname", "tag", "tags"),
     *("category", "categories", "target", "classid"),
 )
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing", "images"}
-_TICKS = dict.fromkeys(("1", "1.0", "true", "yes", "y", "x"), True)
-_TICKS |= dict.fromkeys(("", "0", "0.0", "-1", "false", "no", "n"), False)
 
 
 def read_tags(tags: Mapping[str, Iterable[str]], origin: str, classes: ClassList) -> Labels:
@@ -49,14 +48,28 @@ def read_tag_table(files: Mapping[Path, str], classes: ClassList) -> Labels:
         rows = list(table.rows_with(image_column))
         others = [column for column in range(max(map(len, rows), default=0)) if column != image_column]
         named = table.column(_TAG_COLUMNS)
-        ticked = [i for i in others if table.header and all(cells[i].lower() in _TICKS for cells in rows)]
+        ticked = _ticked_columns(table, rows, others) if named is None and table.header else []
         if named is None and not ticked and table.header and len(others) != 1:
             raise InputError(f"{path} has no column of tags; name one 'label'")
         for cells in rows:
-            if named is None and ticked:
-                names = [table.header[column] for column in ticked if _TICKS[cells[column].lower()]]
+            if ticked:
+                names = [table.header[column] for column in ticked if tick(cells[column])]
             else:
                 texts = [cells[column] for column in (others if named is None else [named]) if column < len(cells)]
                 names = [name.strip("[]'\" ") for text in texts for name in re.split(r"[;|,\n]", text)]
             tags[portable_path(cells[image_column])] += filter(None, names)
     return read_tags(tags, str(next(iter(files))), classes)
+
+
+def _ticked_columns(table: Table, rows: list[list[str]], columns: list[int]) -> list[int]:
+    """Beside those, a column that is mostly ticks is refused: leaving it out would lose a class without a word."""
+    filled = {column: [cells[column] for cells in rows if cells[column]] for column in columns}
+    odd = {column: [cell for cell in cells if tick(cell) is None] for column, cells in filled.items()}
+    ticked = [column for column in columns if filled[column] and not odd[column]]
+    for column in columns if ticked else ():
+        if 0 < len(odd[column]) < len(filled[column]) / 2:
+            raise InputError(
+                f"the column {table.header[column]} of {table.source!s} holds {odd[column][0]!r} among its ticks; "
+                "write 0 or 1, or remove the column"
+            )
+    return ticked
