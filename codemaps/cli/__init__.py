@@ -8,7 +8,7 @@ import sys
 import typer
 
 from codemaps.cli import classify, demo, export, indexing, search, serve, upkeep
-from codemaps.cli.options import printable
+from codemaps.cli.options import plain_warnings, printable
 from codemaps.errors import CodemapsError
 
 app = typer.Typer(
@@ -20,6 +20,11 @@ app = typer.Typer(
 )
 for _commands in (demo, indexing, search, serve, classify, export, upkeep):
     app.add_typer(_commands.app)
+
+
+@app.callback()
+def _around_each_command(context: typer.Context) -> None:
+    context.with_resource(plain_warnings())
 
 
 def main() -> None:

@@ -1,9 +1,6 @@
 """`codemaps train`, `sweep` and `evaluate`."""
 
 import json
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -53,12 +50,11 @@ def train(
     index = options.open_index(store, storage_option, source_option)
     chosen = None if prior == "none" else prior if prior in ("auto", "linear", "kernel") else load_model(prior)
     settings = options.typed_pairs(option) | {"workers": workers, "client": scheduler}
-    with _notes():
-        examples = training.examples_of(index.collection, labels, images, format, None, "")
-        model = training.train(examples, task, method, chosen, recall, settings)
+    examples = training.examples_of(index.collection, labels, images, format, None, "")
+    model = training.train(examples, task, method, chosen, recall, settings)
     model.save(out, overwrite=True)
-    learnt = f"{len(model.classes):,} class{'es' * (len(model.classes) != 1)}"
-    options.note(f"learnt {learnt} from {options.counted(len(examples), 'image')}; next: codemaps sweep {store} {out}")
+    learnt = f"{options.counted(len(model.classes), 'class')} from {options.counted(len(examples), 'image')}"
+    options.note(f"learnt {learnt}; next: {options.command_line('sweep', store, out)}")
 
 
 @app.command()
@@ -87,9 +83,8 @@ def sweep(
         return
     name = name or (model.stem if model else None)
     before = len(index.sweeps[name]) if name and name in index.sweeps and not overwrite else 0
-    total = len(
-        index.sweep(model, name, images=images, keep=keep, overwrite=overwrite, workers=workers, client=scheduler)
-    )
+    done = index.sweep(model, name, images=images, keep=keep, overwrite=overwrite, workers=workers, client=scheduler)
+    total = len(done)
     options.note(f"swept {options.counted(total - before, 'image')}; the sweep {name} holds {total:,}")
 
 
@@ -116,10 +111,8 @@ def evaluate(
             raise InputError(f"the picture is a PNG or a JPEG; end {picture.name} in .png or .jpg")
         _refuse_existing(picture, overwrite)
     index = options.open_index(store, storage_option, source_option)
-    with _notes():
-        result = index.evaluate(
-            labels, index.sweeps[sweep] if sweep else model, images=images, format=format, queries=queries
-        )
+    subject = index.sweeps[sweep] if sweep else model
+    result = index.evaluate(labels, subject, images=images, format=format, queries=queries)
     print(json.dumps(result.to_json()) if as_json else "\n".join(map(options.printable, str(result).split("\n"))))
     if picture:
         picture.parent.mkdir(parents=True, exist_ok=True)
@@ -129,11 +122,3 @@ def evaluate(
 def _refuse_existing(path: Path, overwrite: bool) -> None:
     if path.is_dir() or (path.exists() and not overwrite):
         raise ExistsError(f"{path} exists; choose another name" + ", or pass --overwrite" * path.is_file())
-
-
-@contextmanager
-def _notes() -> Iterator[None]:
-    """Show warnings as plain lines."""
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_: options.note(f"note: {message}")
-        yield

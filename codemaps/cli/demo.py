@@ -1,5 +1,6 @@
 """`codemaps demo`."""
 
+import re
 import sys
 import time
 import zlib
@@ -40,8 +41,7 @@ def demo(
         raise NotFoundError(f"{folder} is not a folder; give one with photos, or none for the demo scenes")
     _claim(out)
     scenes = None if folder else write_scenes(out)
-    name = f"{folder.resolve().name}-{zlib.crc32(bytes(folder.resolve())):08x}" if folder else "photos"
-    index = _create(out / f"{name}{f'-{encoder}' if encoder else ''}.zarr".replace(":", "-").replace("/", "-"), encoder)
+    index = _create(out / _store_name(folder, encoder), encoder)
     report = index.add(scenes.manifest if scenes else str(folder), workers=workers, prune=True)
     for failure in report.failed[:5]:
         note(f"skipped {failure.path}: {failure.reason}")
@@ -61,7 +61,7 @@ def demo(
         print(printable(f"  {hit.score:.2f}  {hit.path}"))
     print(printable(f"The hits are outlined in {sheet}"), flush=True)
     if not serve:
-        print(printable(f"To search by clicking: codemaps serve {index.store.location}"))
+        print(printable(f"To search by clicking: {options.command_line('serve', index.store.location)}"))
         return
     if scenes and not index.sweeps:
         index.sweep(index.train(scenes.labels, task="segment"), name="things")
@@ -74,6 +74,12 @@ def _claim(out: Path) -> None:
         raise ExistsError(f"{out} holds other files; give the demo a new folder with --out")
     out.mkdir(parents=True, exist_ok=True)
     (out / _MARKER).touch()
+
+
+def _store_name(folder: Path | None, encoder: str | None) -> str:
+    """One for each folder and encoder, so that no run prunes or refuses the store of another."""
+    name = f"{folder.resolve().name}-{zlib.crc32(bytes(folder.resolve())):08x}" if folder else "photos"
+    return re.sub("[:/]", "-", f"{name}-{encoder}.zarr" if encoder else f"{name}.zarr")
 
 
 def _create(store: Path, encoder: str | None) -> "Index":

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from codemaps.cli import options
-from codemaps.cli.options import counted, in_bytes, note, pairs, typed_pairs
+from codemaps.cli.options import counted, given, in_bytes, note, pairs, typed_pairs
 
 app = typer.Typer()
 _FAILURES_SHOWN = 20
@@ -35,7 +35,7 @@ def index(
     min_object: MinObject = None,
     lattice: Annotated[str | None, typer.Option(help="merged, slic, grid, or a folder of label maps.")] = None,
     settings: Settings = None,
-    device: Annotated[str | None, typer.Option(help="Where a network runs, such as cpu or cuda.")] = None,
+    device: options.Device = None,
     batch_size: Annotated[int | None, typer.Option(help="Images that a network encodes at once.")] = None,
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,
@@ -53,10 +53,10 @@ def index(
 
     started = time.monotonic()
     check_sources(sources)
-    chosen = _given(min_object=min_object, device=device, batch_size=batch_size) | typed_pairs(settings)
+    chosen = given(min_object=min_object, device=device, batch_size=batch_size) | typed_pairs(settings)
     access: dict[str, Any] = {"storage_options": pairs(storage_option), "source_options": pairs(source_option)}
     opened = codemaps.create(store, encoder, preset=preset, lattice=lattice, exist_ok=True, **access, **chosen)
-    how = _given(workers=workers, client=scheduler, max_pixels=max_pixels, timeout=timeout)
+    how = given(workers=workers, client=scheduler, max_pixels=max_pixels, timeout=timeout)
     report = opened.add(sources, resources=typed_pairs(resource) or None, prune=prune, retry=retry, **how)
     for failure in report.failed[:_FAILURES_SHOWN]:
         note(f"failed: {failure.path}: {failure.reason}")
@@ -88,7 +88,7 @@ def estimate(
     import codemaps
     from codemaps.storage import Store
 
-    chosen = _given(min_object=min_object) | typed_pairs(settings)
+    chosen = given(min_object=min_object) | typed_pairs(settings)
     access: dict[str, Any] = {"storage_options": pairs(storage_option), "source_options": pairs(source_option)}
     with tempfile.TemporaryDirectory() as scratch:
         location = store if Store(store, access["storage_options"]).exists() else scratch
@@ -100,7 +100,3 @@ def estimate(
         print(f"time:   {timedelta(seconds=round(result.seconds))} on {counted(result.workers, 'worker')}", end="")
         print(f" ({result.seconds_per_file * 1000:,.0f} ms a file on one)")
         print(f"space:  {in_bytes(result.bytes)} ({in_bytes(result.bytes_per_file)} a file)")
-
-
-def _given(**values: Any) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None}

@@ -1,8 +1,11 @@
 """Arguments and options that several commands share."""
 
 import json
+import shlex
 import sys
-from contextlib import suppress
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -15,6 +18,7 @@ if TYPE_CHECKING:
 Store = Annotated[str, typer.Argument(metavar="STORE", help="The index: a folder, or s3://bucket/prefix.")]
 Workers = Annotated[int | None, typer.Option(help="Local worker processes. [default: one a core]")]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")]
+Device = Annotated[str | None, typer.Option(help="Where a network runs, such as cpu or cuda.")]
 StorageOptions = Annotated[
     list[str] | None,
     typer.Option("--storage-option", metavar="NAME=VALUE", help="For a store on S3, such as endpoint=."),
@@ -31,11 +35,11 @@ def pairs(items: list[str] | None) -> dict[str, str]:
 
 
 def typed_pairs(items: list[str] | None) -> dict[str, Any]:
-    """Values that read as JSON, such as 3, true or ["sift"], are taken as that; the rest are text."""
+    """Values that read as JSON, such as 3 or ["sift"], or as True, False or None, are that; the rest are text."""
     values: dict[str, Any] = {name.replace("-", "_"): text for name, text in pairs(items).items()}
     for name, text in values.items():
         with suppress(ValueError):
-            values[name] = json.loads(text)
+            values[name] = json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
     return values
 
 
@@ -56,8 +60,31 @@ def note(text: str) -> None:
     print(printable(text), file=sys.stderr)
 
 
+@contextmanager
+def plain_warnings() -> Iterator[None]:
+    """One line each, without the place in the code."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_: note(f"warning: {message}")
+        yield
+
+
+def command_line(*arguments: object) -> str:
+    """A command to copy into a shell."""
+    words = ["codemaps", *map(str, arguments)]
+    if sys.platform == "win32":
+        from subprocess import list2cmdline
+
+        return list2cmdline(words)
+    return shlex.join(words)
+
+
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+
+
+def given(**values: Any) -> dict[str, Any]:
+    """Those that the user set, so that the library's defaults apply to the rest."""
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def in_bytes(count: float) -> str:

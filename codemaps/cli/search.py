@@ -2,14 +2,13 @@
 
 import json
 import sys
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from codemaps.cli.options import Scheduler, SourceOptions, StorageOptions, counted, note, open_index, printable
+from codemaps.cli.options import Scheduler, SourceOptions, StorageOptions, counted, given, note, open_index, printable
 from codemaps.errors import InputError
 
 if TYPE_CHECKING:
@@ -64,14 +63,12 @@ def search(
     options = {"k": None if every else k, "min_score": min_score, "where": where, "shortlist": shortlist}
     options |= {"min_area": min_area, "max_area": max_area, "distinct": distinct, "snap": snap}
     options |= {"complete": not greedy, "exhaustive": exhaustive, "include_query": include_query}
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", codemaps.SmallQueryWarning)
-        hits = index.search(query, **options, **({"client": scheduler} if scheduler else {}))
-    for warning in caught:
-        note(f"warning: {warning.message}")
+    hits = index.search(query, **options, **given(client=scheduler))
     if out is not None:  # first, so that a closed pipe cannot stop it
-        is_sheet = format == "sheet" or out.suffix.lower() in (".png", ".jpg", ".jpeg")
-        hits.export(out, format, overwrite=overwrite, query=index.select(query) if is_sheet else None)
+        from codemaps.formats.export import chosen_format
+
+        marked = index.select(query) if chosen_format(out, format) == "sheet" else None
+        hits.export(out, format, overwrite=overwrite, query=marked)
     for line in (json.dumps(hit.finding().to_json()) for hit in hits) if jsonl else _table(hits):
         print(line)
     if out is not None or not hits:

@@ -1,11 +1,11 @@
 """`codemaps serve`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from codemaps.cli import options
-from codemaps.cli.options import counted, note
+from codemaps.cli.options import counted, given, note
 
 app = typer.Typer()
 
@@ -21,7 +21,7 @@ def serve(
     max_pixels: Annotated[int | None, typer.Option(min=1, help="The most pixels of an upload.")] = None,
     queue: Annotated[int | None, typer.Option(min=1, help="Requests at once, past which the answer is 429.")] = None,
     threads: Annotated[int | None, typer.Option(min=1, help="Requests that run side by side.")] = None,
-    device: Annotated[str | None, typer.Option(help="Where a network runs, such as cpu or cuda.")] = None,
+    device: options.Device = None,
     storage_option: options.StorageOptions = None,
     source_option: options.SourceOptions = None,
 ) -> None:
@@ -29,10 +29,9 @@ def serve(
     from codemaps.server.limits import Limits
     from codemaps.server.running import listen, run
 
-    runtime: dict[str, Any] = {"device": device} if device else {}
-    index = options.open_index(store, storage_option, source_option, **runtime)
-    given = {"upload_bytes": max_upload and max_upload * 10**6, "upload_pixels": max_pixels, "queue": queue}
-    limits = Limits(**{name: value for name, value in (given | {"threads": threads}).items() if value})
+    index = options.open_index(store, storage_option, source_option, **given(device=device))
+    upload_bytes = max_upload and max_upload * 10**6
+    limits = Limits(**given(upload_bytes=upload_bytes, upload_pixels=max_pixels, queue=queue, threads=threads))
 
     def ready(url: str) -> None:
         note(f"serving {counted(len(index), 'image')} at {url} (Ctrl+C stops)")

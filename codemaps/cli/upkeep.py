@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from codemaps.cli import options
-from codemaps.cli.options import counted, in_bytes, note, open_index, printable
+from codemaps.cli.options import counted, given, in_bytes, note, open_index, printable
 
 app = typer.Typer()
 
@@ -75,19 +75,15 @@ def compact(
     storage_option: options.StorageOptions = None,
 ) -> None:
     """Merge segments and free the space of removed images."""
-    from codemaps.storage.store import RETENTION_SECONDS
-
     index = open_index(store, storage_option)
     before = index.info()
-    index.compact(retention=RETENTION_SECONDS if retention is None else retention, client=scheduler, workers=workers)
+    index.compact(client=scheduler, workers=workers, **given(retention=retention))
     after = index.info()
-    print(
-        " -> ".join(f"{counted(state['segments'], 'segment')}, {in_bytes(state['bytes'])}" for state in (before, after))
-    )
-    if kept := after["removed_but_kept"]:
-        note(
-            f"{counted(kept, 'removed image')} kept for now, for running readers; --retention 0 frees the space at once"
-        )
+    sizes = [f"{counted(state['segments'], 'segment')}, {in_bytes(state['bytes'])}" for state in (before, after)]
+    print(" -> ".join(sizes))
+    if after["removed_but_kept"]:
+        kept = counted(after["removed_but_kept"], "removed image")
+        note(f"{kept} kept for now, for running readers; --retention 0 frees the space at once")
 
 
 @app.command()

@@ -59,7 +59,7 @@ def test_train_sweep_and_evaluate_commands(own, blocks, tmp_path):
     store, model, picture = own.store.location, tmp_path / "blocks.npz", tmp_path / "cases.png"
     chosen = [f"--images={path}" for path in blocks.photos[:4]]
     trained = run("train", store, blocks.labels, "-o", model, "--option", "context=false", *chosen)
-    assert "note: these classes have one example" in trained.stderr
+    assert "warning: these classes have one example" in trained.stderr
     assert "learnt 3 classes from 4 images" in trained.stderr
     with pytest.raises(codemaps.ExistsError, match="--overwrite"):
         run("train", store, blocks.labels, "-o", model)

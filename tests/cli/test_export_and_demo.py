@@ -1,4 +1,5 @@
 import json
+import shlex
 import shutil
 
 import numpy as np
@@ -78,3 +79,17 @@ def test_the_demo_goes_on_without_weights_and_finds_cups(tmp_path, monkeypatch, 
     assert Image.open("codemaps-demo/sheet.png").size == (1350, 872)
     with pytest.raises(codemaps.ExistsError, match="other files"):
         run("demo", "--out", tmp_path)
+
+
+@pytest.mark.parametrize("how", [["o.png"], ["o.WEBP"], ["o.jpg", "--format", "Sheet"]], ids=str)
+def test_every_contact_sheet_starts_with_the_query(index, scenes, tmp_path, how):
+    run("search", index.store.location, scenes.query, "-k", 1, "--out", tmp_path / how[0], *how[1:])
+    assert Image.open(tmp_path / how[0]).size == (682, 300)
+
+
+def test_train_takes_pythons_spelling_and_names_a_command_that_runs(own, scenes, tmp_path):
+    model = tmp_path / "l'été 1.npz"
+    said = run("train", own.store.location, scenes.labels, "--option", "context=False", "--out", model).stderr
+    assert len(codemaps.load_model(model).all_weights) == 1
+    run(*shlex.split(said.partition("next: codemaps")[2]))
+    assert len(own.sweeps["l'été 1"]) == 24
