@@ -15,8 +15,7 @@ from codemaps.classify.estimators import (
 )
 from codemaps.classify.examples import Examples
 from codemaps.classify.linear import LinearModel
-from codemaps.classify.model import UNKNOWN
-from codemaps.classify.sampling import sample_lexes
+from codemaps.classify.sampling import LexSample, sample_lexes
 from codemaps.classify.scoring import best_lex_scores, score_lexes
 from codemaps.errors import InputError
 
@@ -31,7 +30,7 @@ class _Features:
     pooled: np.ndarray
     vectors: np.ndarray | None
     targets: np.ndarray  # (n, classes): 1, 0, or a half for a difficult object
-    lexes: tuple[np.ndarray, ...] | None  # unit encodings, their targets, weights and examples
+    lexes: LexSample | None
 
     def fit(self, used: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         """Lex weights, their bias and the vector's weights, from the examples that `used` marks."""
@@ -39,8 +38,9 @@ class _Features:
             weights, _ = fit_ridge(self.pooled[used], self.targets[used], _IMAGE_RIDGE)
             bias = -weights @ self.pooled[used].mean(axis=0)
         else:
-            units, targets, shares = (part[used[self.lexes[3]]] for part in self.lexes[:3])
-            weights, bias = fit_ridge(units, targets, _LEX_RIDGE, shares)
+            rows = used[self.lexes.examples]
+            is_class = (self.lexes.labels[rows, None] == np.arange(self.targets.shape[1])).astype(np.float32)
+            weights, bias = fit_ridge(self.lexes.features[rows], is_class, _LEX_RIDGE, self.lexes.weights[rows])
         if self.vectors is None:
             return weights, bias, None
         return weights, bias, fit_ridge(self.vectors[used], self.targets[used], _IMAGE_RIDGE)[0]
@@ -63,9 +63,7 @@ def train_classifier(
     if examples.has_regions and pooled.shape[1] <= _MAX_LEX_DIMS:
         count = MAX_SAMPLE_VALUES // 4 // max(pooled.shape[1], len(examples.classes))
         sample = sample_lexes(examples, count, False, client, workers)
-        if (sample.labels > UNKNOWN).any():
-            is_class = (sample.labels[:, None] == np.arange(len(examples.classes))).astype(np.float32)
-            lexes = sample.features, is_class, sample.weights, sample.examples
+        lexes = sample if len(sample.labels) else None
     targets = np.where(examples.tags < 0, 0.5, examples.tags).astype(np.float32)
     features = _Features(pooled, examples.collection.snapshot.vectors(examples.ids), targets, lexes)
     weights, bias, vector_weights = features.fit(np.ones(len(examples), bool))

@@ -72,9 +72,10 @@ class Examples:
         """`function(examples, number)` for each example, in order; on Dask if there are many."""
         spans = (slice(start, start + _PER_TASK) for start in range(0, len(self), _PER_TASK))
         items = [(self.ids[span], self.labels[span], span.start) for span in spans]
-        task = partial(_map_some, function, self.classes, self.background, self.has_regions)
+        task = partial(_map_some, function, self.subset([]))
         done = run(task, items, self.collection, title, len(self) * seconds_each, client, workers)
-        return [value for _, values in sorted(done, key=lambda pair: pair[0][2]) for value in values]
+        by_start = {start: values for (_, _, start), values in done}
+        return [value for start in sorted(by_start) for value in by_start[start]]
 
     def subset(self, numbers: Iterable[int]) -> "Examples":
         chosen = list(numbers)
@@ -90,12 +91,8 @@ class Examples:
 
 
 def _map_some(
-    function: Callable[[Examples, int], T],
-    classes: dict[int, str],
-    background: int,
-    has_regions: bool,
-    collection: "Collection",
-    item: tuple[np.ndarray, list["ImageLabels"], int],
+    function: Callable[[Examples, int], T], empty: Examples, collection: "Collection", item: tuple[Any, ...]
 ) -> list[T]:
-    examples = Examples(collection, item[0], item[1], classes, background, has_regions)
+    ids, labels, _ = item
+    examples = replace(empty, collection=collection, ids=ids, labels=labels)
     return [function(examples, number) for number in range(len(examples))]

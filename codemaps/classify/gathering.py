@@ -1,10 +1,10 @@
-"""Finding the indexed images that labels, hits and lists of names speak of."""
+"""Finding the indexed images that labels and lists of names speak of."""
 
 import os
 import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,21 +12,16 @@ import numpy as np
 
 from codemaps.classify.examples import Examples
 from codemaps.classify.model import MAX_CLASSES
-from codemaps.classify.scoring import best_lex_scores
 from codemaps.errors import InputError, NotFoundError
-from codemaps.formats.images import Size
-from codemaps.formats.labels import ImageLabels, Labels, read_labels
+from codemaps.formats.labels import Labels, read_labels
 from codemaps.formats.labels.matching import match_names
 from codemaps.formats.locations import canonical, is_under
-from codemaps.formats.rle import Rle, decode_rle
 from codemaps.formats.tables import MANIFEST_SUFFIXES, read_manifest
-from codemaps.search.hits import Hit, Hits, Segment
 
 if TYPE_CHECKING:
     from codemaps.collection import Collection
 
 Images = Iterable[str | os.PathLike] | str | os.PathLike
-_PRESUMED_NEGATIVES = 40
 _VOC_FLAG = re.compile(r"\s+(-1|0|1)$")  # ends the lines of PASCAL VOC's lists for one class
 
 
@@ -54,9 +49,6 @@ def gather(collection: "Collection", source: Any, images: Images | None, format:
         _warn([path for path in chosen if path not in matched], "chosen images have no label")
     ids = np.array([indexed[path] for path in matched])
     classes = dict(sorted(labels.classes.items()))
-    if len(set(classes.values())) < len(classes):
-        names = list(classes.values())
-        classes = {key: name if names.count(name) == 1 else f"{name} ({key})" for key, name in classes.items()}
     examples = Examples(collection, ids, list(matched.values()), classes, labels.background, labels.has_regions)
     return examples.subset(ids.argsort())
 
@@ -74,62 +66,9 @@ def teachable(examples: Examples) -> Examples:
 
 
 def chosen_ids(collection: "Collection", images: Images) -> np.ndarray:
-    indexed = _first_pages(collection)
-    chosen = set(_chosen_paths(images, indexed))
-    return np.array([info.id for info in collection.snapshot.iter_infos() if info.path in chosen], np.int64)
-
-
-@dataclass(frozen=True, eq=False)
-class _Judged(ImageLabels):
-    """An image whose accepted masks are its objects; all the rest of it is background."""
-
-    masks: list[tuple[int, Rle]] = field(default_factory=list)
-
-    @property
-    def tags(self) -> frozenset[int]:
-        return frozenset(class_id for class_id, _ in self.masks)
-
-    def label_map(self, size: Size, orientation: int = 1) -> np.ndarray:
-        labels = np.zeros(size[::-1], np.int32)
-        for class_id, rle in self.masks:
-            labels[decode_rle(rle, size)] = class_id
-        return labels
-
-
-def as_hits(value: Any) -> list[Hit | Segment] | None:
-    """None for anything that is not a hit, a segment or a sequence of those."""
-    items = list(value) if isinstance(value, Hits | list | tuple) else [value]
-    return items if all(isinstance(item, Hit | Segment) for item in items) else None
-
-
-def gather_hits(collection: "Collection", accepted: Mapping[str, Any], rejected: Any) -> Examples:
-    """Each name's accepted hits against the rejected ones, or for want of those against a few unlike images."""
-    judged: dict[int, _Judged] = {}
-    for class_id, given in enumerate([rejected or [], *accepted.values()]):
-        hits = as_hits(given)
-        if hits is None or (class_id and not hits):
-            raise InputError("give one or more hits or segments for each class, and only hits or segments as negative=")
-        for item in hits:
-            hit = item if isinstance(item, Hit) else item.hit
-            labels = judged.setdefault(collection.id_of(hit.path, hit.page), _Judged(hit.path))
-            if class_id:
-                labels.masks.append((class_id, item.rle))
-    if len(accepted) == 1 and all(labels.masks for labels in judged.values()):
-        judged |= {image_id: _Judged("") for image_id in _presumed_negatives(collection, judged)}
-    ids, classes = sorted(judged), {class_id: str(name) for class_id, name in enumerate(accepted, 1)}
-    return Examples(collection, np.array(ids), [judged[image_id] for image_id in ids], classes, 0, True)
-
-
-def _presumed_negatives(collection: "Collection", accepted: Mapping[int, _Judged]) -> list[int]:
-    """Of some images at random, the half whose best lexes are least like what was accepted."""
-    others = np.setdiff1d(collection.snapshot.ids(), list(accepted))
-    drawn = np.sort(np.random.default_rng(0).permutation(others)[: 2 * _PRESUMED_NEGATIVES])
-    if not len(drawn):
-        return []
-    codemaps = ((collection.codemap(image_id), labels) for image_id, labels in accepted.items())
-    typical = sum(cm.pool(cm.regions(labels.label_map(cm.size) > 0)) for cm, labels in codemaps)
-    likeness = best_lex_scores(collection, drawn, np.asarray(typical))[:, 0]
-    return drawn[likeness.argsort()[: -(-len(drawn) // 2)]].tolist()
+    """Of all their pages, ascending."""
+    rows = collection.snapshot.lookup(_chosen_paths(images, _first_pages(collection))).values()
+    return np.array(sorted(info.id for pages in rows for info in pages if info.reason is None), np.int64)
 
 
 def _first_pages(collection: "Collection") -> dict[str, int]:

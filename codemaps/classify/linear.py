@@ -47,14 +47,10 @@ class LinearModel(Model):
         except (TypeError, ValueError):
             raise InputError("give weights as a (classes, D) array, and one bias or one for each class") from None
         rows = len(self.weights)
-        if (
-            self.weights.ndim != 2
-            or not 0 < rows <= MAX_CLASSES
-            or not np.isfinite(np.c_[self.weights, self.bias]).all()
-        ):
-            raise InputError(
-                f"weights of shape {self.weights.shape} are not 1 to {MAX_CLASSES:,} rows of finite numbers"
-            )
+        well_shaped = self.weights.ndim == 2 and 0 < rows <= MAX_CLASSES
+        if not (well_shaped and np.isfinite(self.weights).all() and np.isfinite(self.bias).all()):
+            shape = self.weights.shape
+            raise InputError(f"weights of shape {shape} are not 1 to {MAX_CLASSES:,} rows of finite numbers")
         given: Any = [str(row + 1) for row in range(rows)] if self.classes is None else self.classes
         pairs = given.items() if isinstance(given, Mapping) else enumerate(np.atleast_1d(given), 1)
         self.classes = {int(class_id): str(name) for class_id, name in pairs}

@@ -67,7 +67,7 @@ class ClassifyMethods:
             return training.train(examples, task, method, prior, recall, options)
         from codemaps.classify.linear import LinearModel, check_dims
 
-        if options or method or images or negative or prior not in ("auto", None):
+        if options or method or images is not None or negative is not None or prior not in ("auto", None):
             raise InputError("weights of your own are used as they are; give only task=, bias= and classes= with them")
         segments = checked_choice("task", task or "classify", training.METHODS) == "segment"
         model = LinearModel(
@@ -123,8 +123,9 @@ class ClassifyMethods:
         Without a subject it measures search, by up to `queries` labelled examples of each class.
         """
         from codemaps.classify.answers import fresh_answers
-        from codemaps.classify.evaluation import evaluate_model, evaluate_search
         from codemaps.classify.gathering import gather
+        from codemaps.classify.model_quality import evaluate_model
+        from codemaps.classify.search_quality import evaluate_search
         from codemaps.classify.sweep import Sweep
 
         collection = self.collection

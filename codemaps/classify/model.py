@@ -142,10 +142,6 @@ class Model(ABC):
         draft.write_bytes(self.to_bytes())
         draft.replace(target)
 
-    @classmethod
-    def load(cls, path: str | os.PathLike) -> "Model":
-        return load_model(path)
-
     def to_bytes(self) -> bytes:
         """Equal models give equal bytes."""
         arrays: dict[str, np.ndarray] = {}

@@ -40,7 +40,8 @@ def run(
 
     with ExitStack() as stack:
         done: Iterator[tuple[Any, Any]] = ((item, function(collection, item)) for item in items)
-        if items and (client is not None or (workers != 1 and (workers is not None or seconds > _CLUSTER_SECONDS))):
+        wants_workers = seconds > _CLUSTER_SECONDS if workers is None else workers != 1
+        if items and (client is not None or wants_workers):
             dask = stack.enter_context(cluster(client, workers, most=len(items)))
             done = run_tasks(dask, _call, items, shared=(function, collection))
         bar = stack.enter_context(progress(title, sum(len(item[0]) for item in items), shown=seconds > 1))
@@ -50,4 +51,5 @@ def run(
 
 
 def _call(shared: tuple[Callable[["Collection", Any], Any], "Collection"], item: Any) -> Any:
-    return shared[0](shared[1], item)
+    function, collection = shared
+    return function(collection, item)

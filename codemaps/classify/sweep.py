@@ -1,15 +1,15 @@
 """A stored sweep: what a model found in each image of a collection."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from codemaps.classify.answers import Answer, stored_answers
+from codemaps.classify.choices import Class, Classes, Photo, Regions, class_columns, stack_regions
 from codemaps.classify.model import Model, load_model
 from codemaps.classify.ranking import best_images
 from codemaps.classify.scoring import region_lengths
@@ -26,8 +26,10 @@ if TYPE_CHECKING:
 
     from codemaps.collection import Collection
 
-Photo = str | os.PathLike | int  # an indexed image's path or id
-Class = str | int  # a name or an id
+
+class _Loaded(NamedTuple):
+    stored: StoredSweep
+    model: Model
 
 
 class Sweep:
@@ -35,7 +37,7 @@ class Sweep:
 
     def __init__(self, latest: Callable[[], "Collection"], name: str) -> None:
         self.name, self._latest = name, latest
-        self._loaded: tuple[StoredSweep, Model] | None = None
+        self._loaded: _Loaded | None = None
         self._state()
 
     @property
@@ -75,13 +77,14 @@ class Sweep:
         """(lexes, classes): w.h_i."""
         return self._answer(image, page).all_lex_scores()
 
-    def rescore(self, image: Photo, regions: ArrayLike | Iterable[ArrayLike], page: int = 0) -> np.ndarray:
+    def rescore(self, image: Photo, regions: Regions, page: int = 0) -> np.ndarray:
         """(R, classes) l2-normalised scores of pixel masks, or of (R, lexes) regions, from the stored lex scores."""
         answer = self._answer(image, page)
         lex_scores, codemap = answer.all_lex_scores(), answer.collection.codemap(answer.id)
-        given = np.asarray(list(regions) if isinstance(regions, Iterator) else regions)
-        are_lexes = given.ndim in (1, 2) and given.shape[-1] == len(lex_scores) and given.shape != codemap.size[::-1]
-        members = (np.atleast_2d(given) if are_lexes else codemap.regions(given)).astype(np.float32)
+        members = stack_regions(regions, codemap.size)
+        members = (codemap.regions(members) if members.ndim == 3 else members).astype(np.float32)
+        if members.shape[1] != len(lex_scores):
+            raise InputError(f"give masks of shape {codemap.size[::-1]}, or regions of shape (R, {len(lex_scores)})")
         norms = region_lengths(members, codemap.encodings, codemap.stored_gram)
         return members @ lex_scores / norms[:, None] + getattr(answer.model, "bias", 0)
 
@@ -91,7 +94,7 @@ class Sweep:
 
         return self.rescore(image, pyramid_regions(self._answer(image, page).lattice), page)
 
-    def probabilities(self, image: Photo, page: int = 0, classes: Iterable[Class] | Class | None = None) -> np.ndarray:
+    def probabilities(self, image: Photo, page: int = 0, classes: Classes = None) -> np.ndarray:
         """(classes, height, width) float32 from 0 to 1, at the upright original's size. They are worked out anew."""
         answer = self._answer(image, page)
         maps = answer.model.probability_maps(answer.collection, answer.id)
@@ -116,13 +119,10 @@ class Sweep:
     def answers(self, ids: np.ndarray | None = None) -> Iterator[Answer]:
         collection, stored, model = self._state()
         if ids is not None and len(missing := np.setdiff1d(ids, stored.ids)):
-            path = collection.snapshot.info(int(missing[0])).path
-            raise NotFoundError(f"the sweep {self.name!r} does not hold {path} yet; run it again to add new images")
+            raise self._not_swept(collection, int(missing[0]))
         return stored_answers(collection, stored, model, self.ids() if ids is None else ids)
 
-    def findings(
-        self, classes: Iterable[Class] | Class | None = None, min_score: float | None = None
-    ) -> Iterator[Finding]:
+    def findings(self, classes: Classes = None, min_score: float | None = None) -> Iterator[Finding]:
         """Each image with an instance for each class in its label map. With a filter, only those that pass it."""
         columns, floor = self._columns(classes), _floor(min_score)
         found = (answer.finding(columns, floor) for answer in self.answers())
@@ -136,7 +136,7 @@ class Sweep:
         format: str | None = None,
         *,
         overwrite: bool = False,
-        classes: Iterable[Class] | Class | None = None,
+        classes: Classes = None,
         min_score: float | None = None,
     ) -> Path:
         """Write label maps, annotations, a table or pictures; by default in the format that the suffix names."""
@@ -154,12 +154,13 @@ class Sweep:
     def _state(self) -> tuple["Collection", StoredSweep, Model]:
         collection, loaded = self._latest(), self._loaded
         entry = find_sweep(collection.snapshot.manifest, self.name)
-        if loaded is None or loaded[0].entry != entry:
+        if loaded is None or loaded.stored.entry != entry:
             stored = StoredSweep(collection.store, entry)
-            same = loaded is not None and loaded[0].entry.header == entry.header
-            loaded = self._loaded = stored, loaded[1] if loaded and same else load_model(stored.model_bytes())
-        loaded[1].check(collection)
-        return collection, *loaded
+            same = loaded is not None and loaded.stored.entry.header == entry.header
+            model = loaded.model if loaded and same else load_model(stored.model_bytes())
+            loaded = self._loaded = _Loaded(stored, model)
+        loaded.model.check(collection)
+        return collection, loaded.stored, loaded.model
 
     def _answer(self, image: Photo, page: int) -> Answer:
         collection, stored, model = self._state()
@@ -167,20 +168,15 @@ class Sweep:
         if not collection.snapshot.contains([image_id])[0]:
             raise NotFoundError(f"no image has the id {image_id}; it may have been removed")
         if not stored.holds(image_id):
-            raise NotFoundError(f"the sweep {self.name!r} does not hold {image} yet; run it again to add new images")
+            raise self._not_swept(collection, image_id)
         return next(stored_answers(collection, stored, model, np.array([image_id])))
 
-    def _columns(self, classes: Iterable[Class] | Class | None) -> list[int]:
-        known = self.classes
-        if classes is None:
-            return list(range(len(known)))
-        columns: dict[Any, int] = {key: column for keys in (known, known.values()) for column, key in enumerate(keys)}
-        wanted = list(classes) if isinstance(classes, Iterable) and not isinstance(classes, str) else [classes]
-        for name in wanted:
-            if name not in columns:
-                some = ", ".join(list(known.values())[:30]) + ", ..." * (len(known) > 30)
-                raise InputError(f"the sweep {self.name!r} has no class {name!r}; choose from {some}")
-        return [columns[name] for name in wanted]
+    def _not_swept(self, collection: "Collection", image_id: int) -> NotFoundError:
+        path = collection.snapshot.info(image_id).path
+        return NotFoundError(f"the sweep {self.name!r} does not hold {path} yet; run it again to add new images")
+
+    def _columns(self, classes: Classes) -> list[int]:
+        return class_columns(self.name, self.classes, classes)
 
 
 class Sweeps(Mapping[str, Sweep]):

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from codemaps.classify.examples import Examples
-from codemaps.classify.gathering import Images, as_hits, gather, gather_hits, teachable
+from codemaps.classify.gathering import Images, gather, teachable
 from codemaps.classify.model import Model
+from codemaps.classify.verdicts import as_hits, gather_hits
 from codemaps.core.checks import checked_choice, checked_number
 from codemaps.errors import InputError
 
@@ -29,7 +30,7 @@ METHODS = {
         "patches": "patches.training.train_patches",
     },
 }
-_SHARED_WITH_PRIOR = ("client", "workers", "gaussians", "side", "seed")
+_SHARED_WITH_PRIOR = {"client", "workers", "gaussians", "side", "seed"}
 
 
 def examples_of(
@@ -74,17 +75,19 @@ def train(
 
     examples = teachable(examples)
     model = trainer(examples, **options)
-    if prior is None:
-        return model
+    return model if prior is None else _with_prior(model, prior, recall, examples, options)
+
+
+def _with_prior(model: Model, prior: Any, recall: float, examples: Examples, options: dict[str, Any]) -> Model:
+    """`prior` is a model, or the method to train one by."""
     if isinstance(prior, Model):
         scores = _scores_of_true_classes(prior, examples) if prior.held_out is None else prior.held_out
     elif not (examples.tags == 0).any():  # every image shows every class, so there is none to reject
         return model
     else:
         trainer = _trainer(METHODS["classify"][prior])
-        prior = trainer(
-            examples, **{key: options[key] for key in _options_of(trainer) & options.keys() & {*_SHARED_WITH_PRIOR}}
-        )
+        shared = _SHARED_WITH_PRIOR & _options_of(trainer)
+        prior = trainer(examples, **{key: value for key, value in options.items() if key in shared})
         scores = prior.held_out
     if scores is None or not len(scores):  # too few examples to tell what is safe to reject
         return model

@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from codemaps.errors import InputError
 from codemaps.formats.images import read_image
@@ -17,7 +17,13 @@ from codemaps.server.connection import Connection
 from codemaps.server.limits import MAX_K
 from codemaps.server.remote_sweeps import RemoteSweeps
 from codemaps.server.sending import Json, ask, look_up
+from codemaps.server.wire import refuse_local_only
 from codemaps.storage.filters import Where, parse_where
+
+_LOCAL_ONLY = (
+    *("add", "estimate", "failures", "remove", "relocate", "compact", "verify", "info"),
+    *("codemap", "encoder", "train", "sweep", "evaluate"),
+)
 
 
 def connect(url: str, token: str | None = None, *, timeout: float = 600) -> "RemoteIndex":
@@ -97,6 +103,9 @@ class RemoteIndex:
 
     def __contains__(self, path: object) -> bool:
         return isinstance(path, str | os.PathLike) and look_up(self._connection, path) is not None
+
+    def __getattr__(self, name: str) -> NoReturn:
+        refuse_local_only(self, name, _LOCAL_ONLY)
 
     def __repr__(self) -> str:
         return f"<RemoteIndex {self._connection.url}>"

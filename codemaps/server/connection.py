@@ -67,8 +67,11 @@ class Connection:
                 yield item
         raise ServerError(f"the answer of {self.url} broke off; ask again")
 
+    def picture(self, path: str, **params: Any) -> np.ndarray:
+        return read_image(self.read(path, **params), max_pixels=4 * MAX_PIXELS).pixels
+
     def pixels(self, id: int, max_side: int | None) -> np.ndarray:
-        return read_image(self.read(f"images/{id}/pixels", max_side=max_side), max_pixels=4 * MAX_PIXELS).pixels
+        return self.picture(f"images/{id}/pixels", max_side=max_side)
 
     def hit(self, item: dict[str, Any]) -> Hit:
         return hit_from_json(item, partial(self.pixels, item["id"]))

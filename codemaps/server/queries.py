@@ -10,6 +10,7 @@ from codemaps.collection import Collection
 from codemaps.errors import InputError, NotFoundError
 from codemaps.formats.findings import Finding
 from codemaps.formats.labelmaps import drawn_orientation
+from codemaps.formats.masks import read_mask
 from codemaps.formats.rle import decode_rle, encode_rle, rle_from_runs, rle_runs, rle_size
 from codemaps.search.finder import Finder
 from codemaps.search.hits import Hit, Segment
@@ -86,6 +87,16 @@ def export_findings(collection: Collection, outlines: list[schemas.Outline]) -> 
         drawn_orientation(rle_size(given), info.size, 1, f"a mask of image {info.id}")
         shapes = [(outline.score, rle_from_runs(rle_runs(given), info.size))]
         yield Hit(info.id, info.path, info.size, outline.score, shapes, page=info.page, label=outline.label).finding()
+
+
+def regions_to_score(collection: Collection, body: schemas.Rescore) -> Any:
+    """As rows of lexes, so that only one mask is in memory at a time."""
+    if bool(body.masks) == bool(body.lexes):
+        raise InputError("give the regions to score either as masks or as lexes")
+    if body.lexes:
+        return body.lexes
+    codemap = collection.codemap(image_info(collection, body.id).id)
+    return codemap.regions(read_mask(mask.model_dump(), codemap.size) for mask in body.masks)
 
 
 def _earlier_hit(collection: Collection, info: ImageInfo, regions: schemas.Regions) -> Hit | Segment:

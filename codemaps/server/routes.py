@@ -115,7 +115,7 @@ def image_routes(api: APIRouter, index: Index, photos: Photos) -> None:
     def pixels(id: Id, max_side: Annotated[int | None, Query(ge=1, lt=2**31)] = None) -> Response:
         """The exact upright pixels. Refused if the photo has changed since it was indexed."""
         photo = (collection := index.collection).photo(queries.image_info(collection, id), max_side)
-        return Response(image_bytes(Image.fromarray(photo.pixels), "PNG", compress_level=1), media_type=_PNG)
+        return _png(Image.fromarray(photo.pixels))
 
 
 def upload_routes(api: APIRouter, index: Index, photos: Photos) -> None:
@@ -160,13 +160,23 @@ def sweep_routes(api: APIRouter, index: Index) -> None:
     @api.get("/sweeps/scores", response_model=dict[str, float])
     def scores(name: str, id: Whole) -> Response:
         """One image's score for each class."""
-        return json_response(sweep(name).scores(queries.image_info(index.collection, id).id))
+        return json_response(sweep(name).scores(id))
 
     @api.get("/sweeps/labels", **_returns(_PNG))
     def labels(name: str, id: Whole) -> Response:
         """One image's class ids, as a palette or 16-bit PNG."""
-        ids = sweep(name).labels(queries.image_info(index.collection, id).id)
-        return Response(image_bytes(label_map_image(ids), "PNG", compress_level=1), media_type=_PNG)
+        return _png(label_map_image(sweep(name).labels(id)))
+
+    @api.post("/sweeps/rescore", response_model=list[list[float]])
+    def rescore(body: schemas.Rescore) -> Response:
+        """Each region's score for each class."""
+        regions = queries.regions_to_score(index.collection, body)
+        return json_response(sweep(body.name).rescore(body.id, regions).tolist())
+
+    @api.get("/sweeps/heat", **_returns(_PNG))
+    def heat(name: str, id: Whole, label: str) -> Response:
+        """One photo, coloured by the probability of a class."""
+        return _png(sweep(name).heat_map(id, label))
 
     @api.get("/sweeps/table", **_returns(_ARROW))
     def table(name: str) -> Response:
@@ -186,6 +196,10 @@ def sweep_routes(api: APIRouter, index: Index) -> None:
 
 def _returns(media_type: str) -> dict[str, Any]:
     return {"response_class": Response, "responses": {200: {"content": {media_type: {}}}}}
+
+
+def _png(image: Image.Image) -> Response:
+    return Response(image_bytes(image, "PNG", compress_level=1), media_type=_PNG)
 
 
 def _answer(hits: Hits, compact: bool, started: float, notes: list[str]) -> Response:

@@ -14,6 +14,7 @@ Pair = Annotated[list[Whole], Field(min_length=2, max_length=2)]
 Box = Annotated[list[Whole], Field(min_length=4, max_length=4)]
 Count = Annotated[int, Field(ge=1, le=MAX_K)]
 Lexes = Annotated[list[Annotated[int, Field(ge=0, lt=MAX_LEXES)]], Field(max_length=MAX_LEXES, fail_fast=True)]
+Shares = Annotated[list[Annotated[float, Field(ge=0, le=1)]], Field(max_length=MAX_LEXES, fail_fast=True)]
 Condition = tuple[str, str, list[str | bool | int | float | None]]
 Filter = Annotated[
     str | dict[str, Any] | Annotated[list[Condition], Field(max_length=MAX_CONDITIONS)] | None,
@@ -112,6 +113,17 @@ class Outline(Body):
 
 class Export(Body):
     masks: Annotated[list[Outline], Field(max_length=20 * MAX_K, fail_fast=True)]
+
+
+class Rescore(Body):
+    """Regions of one image, as masks or as rows of lexes."""
+
+    name: str
+    """Of the sweep"""
+    id: Whole
+    masks: Annotated[list[Mask], Field(max_length=MAX_EXAMPLES)] = []
+    lexes: Annotated[list[Shares], Field(max_length=MAX_EXAMPLES, fail_fast=True)] = []
+    """For each region, how far each lex belongs to it"""
 
 
 class Selection(Body):

@@ -1,8 +1,8 @@
 """What server and client share: hits and errors as they cross the wire."""
 
 import base64
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -33,6 +33,12 @@ STATUSES: dict[type[CodemapsError], int] = {
     CodemapsError: 422,
 }
 _BY_NAME = {kind.__name__: kind for kind in STATUSES}
+
+
+def refuse_local_only(remote: object, name: str, local_only: Collection[str]) -> NoReturn:
+    """The error for an attribute that a client's stand-in lacks."""
+    remedy = "; a server does not offer it, so open the store itself with codemaps.open" * (name in local_only)
+    raise AttributeError(f"{type(remote).__name__} has no {name!r}{remedy}")
 
 
 def error_to_json(error: CodemapsError) -> tuple[int, dict[str, str]]:

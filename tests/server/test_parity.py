@@ -130,6 +130,35 @@ def test_sweeps(either, local, scenes, tmp_path):
         sweep.top("cow")
 
 
+def test_rescoring_and_heat_maps(either, local, scenes):
+    sweep, expected = either.sweeps["all/things"], local.sweeps["all/things"]
+    mask = codemaps.read_mask(scenes.mask)
+    lexes = local.codemap(scenes.query).regions([mask, ~mask])
+    scores = expected.rescore(scenes.query, lexes)
+    assert scores[0].argmax() == 0
+    for regions, rows in [
+        (mask, [0]),
+        (iter([mask, ~mask]), [0, 1]),
+        (lexes[1], [1]),
+        (lexes[[0, 1] * 150], [0, 1] * 150),
+    ]:
+        np.testing.assert_allclose(sweep.rescore(scenes.query, regions), scores[rows], atol=1e-4)
+    for wrong in ([], [mask, mask[1:]], mask[1:], [mask[1:]], "cup.png"):
+        with pytest.raises(codemaps.InputError, match=r"masks of shape \(480, 640\)|lexes"):
+            sweep.rescore(scenes.query, wrong)
+    assert np.array_equal(sweep.heat_map(scenes.query, 1), expected.heat_map(scenes.query, "cup"))
+    with pytest.raises(codemaps.InputError, match="classes is empty"):
+        sweep.findings([])
+
+
+def test_a_client_offers_each_local_name_or_says_why_not(local, remote):
+    name = "all/things"
+    for here, there in ((local, remote), (local.sweeps[name], remote.sweeps[name])):
+        for lacking in {name for name in dir(type(here)) if name[0] != "_"} - {*dir(there), "collection", "answers"}:
+            with pytest.raises(AttributeError, match=r"codemaps\.open"):
+                getattr(there, lacking)
+
+
 @pytest.mark.parametrize(
     ("arguments", "kind", "reason"),
     [

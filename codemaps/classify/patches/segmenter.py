@@ -65,11 +65,8 @@ class PatchSegmenter(Model):
         """(patches, columns): the mean over both channels and all classifiers. Averaging maps gives the same."""
         total = []
         for channel, book in self._books.items():
-            weights, biases, patches = (
-                self.weights[channel],
-                self.biases[channel][columns],
-                grid_patches(image, channel),
-            )
+            weights, biases = self.weights[channel], self.biases[channel][columns]
+            patches = grid_patches(image, channel)
             codes = PatchCodes.of(book.assign(patches.descriptors(), CUTOFF), book, 0 if weights.shape[1] == 1 else 2)
             chosen = weights if len(columns) == len(self.classes) else weights.take(columns, axis=2)
             probabilities = sigmoid(codes.times(chosen.reshape(*chosen.shape[:2], -1)) + biases.ravel())

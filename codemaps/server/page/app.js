@@ -5,7 +5,7 @@ import { baseName, clearCards, makeCard, moveFocus, showVerdict } from "./cards.
 import { Stage } from "./stage.js";
 import { NO_THRESHOLD, readAddress, state, toggleVerdict, verdictOf, writeAddress } from "./state.js";
 
-const PAGE = 60;
+const PAGE = 60, MOST_HITS = 5000; // the server's limit on k
 const HINTS = { point: "Click an object", box: "Drag a box around an object", paint: "Paint an object; Shift erases" };
 const afresh = () => ({ accepted: [], rejected: [], threshold: NO_THRESHOLD });
 const $ = (id) => document.getElementById(id);
@@ -95,7 +95,7 @@ async function search(signal, k) {
   const answer = await api.json("search", { positive, negative: examples("rejected"), k, where: state.where || null }, signal);
   showHits("Matches", answer);
   Object.assign($("note"), { hidden: !answer.notes.length, textContent: sentence(answer.notes.join(" ")) });
-  offerMore(hits.length === k, (next) => search(next, 2 * k));
+  offerMoreHits(k, search);
 }
 
 async function showSweep(signal, k) {
@@ -105,7 +105,7 @@ async function showSweep(signal, k) {
   $("sweep-name").value = name;
   $("class-list").replaceChildren(...Object.values(sweeps.find((sweep) => sweep.name === name)?.classes ?? {}).map(chip));
   showHits(label, await api.json(`sweeps/top?${new URLSearchParams({ name, label, k })}`, undefined, signal));
-  offerMore(hits.length === k, (next) => showSweep(next, 2 * k));
+  offerMoreHits(k, showSweep);
 }
 
 function showHits(title, answer) {
@@ -145,6 +145,10 @@ function showEmpty(empty, textContent) {
 function offerMore(available, task) {
   $("more").hidden = !available;
   more = task;
+}
+
+function offerMoreHits(k, show) {
+  offerMore(hits.length === k && k < MOST_HITS, (next) => show(next, Math.min(2 * k, MOST_HITS)));
 }
 
 function judge(hit, verdict) {
