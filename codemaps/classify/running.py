@@ -18,7 +18,8 @@ def batches(collection: "Collection", ids: np.ndarray, classes: int) -> Iterator
     if not len(ids):
         return
     sample = collection.snapshot.read(ids[:: -(-len(ids) // 3)])
-    size = max(_VALUES_PER_BATCH // (int(np.diff(sample.starts).max()) * max(4 * classes, sample.codes.shape[1])), 1)
+    lexes, width = int(np.diff(sample.starts).max()), sample.nbytes // len(sample.codes)
+    size = max(_VALUES_PER_BATCH // (lexes * max(4 * classes, width)), 1)
     for start in range(0, len(ids), size):
         yield ids[start : start + size]
 

@@ -1,5 +1,6 @@
 """Lex scores straight from packed codes, for many images at once."""
 
+from itertools import pairwise, starmap
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -27,13 +28,15 @@ def score_lexes(packed: PackedCodemaps, weights: np.ndarray) -> Scored:
     """For (classes, D) float32 weights."""
     lexes, columns = len(packed.codes), np.ascontiguousarray(weights.T)
     scores, norms = np.empty((lexes, len(weights)), np.float32), np.empty(lexes, np.float32)
-    sums, owners = np.zeros((len(packed), packed.dims), np.float32), image_of_lexes(packed.starts)
-    step = max(_BLOCK_VALUES // packed.dims, len(weights), 64)
-    for start in range(0, lexes, step):
-        block = slice(start, start + step)
-        encodings = dequantise(packed.codes[block], packed.scales[block], packed.bits, packed.dims)
-        np.matmul(encodings, columns, out=scores[block])
-        _add_moments(encodings, owners[block], norms[block], sums)
+    sums, owners = np.zeros((len(packed), packed.columns), np.float32), image_of_lexes(packed.starts)
+    step = max(_BLOCK_VALUES // packed.columns, len(weights), 64)
+    # Each image has its own basis, into which the weights are turned; without bases, images share blocks.
+    cuts = packed.starts.tolist() if packed.bases.rank else [*range(0, lexes, step), lexes]
+    for number, block in enumerate(starmap(slice, pairwise(cuts))):
+        rows = dequantise(packed.codes[block], packed.scales[block], packed.bits, packed.columns)
+        np.matmul(rows, packed.bases.matrix(number) @ columns if packed.bases.rank else columns, out=scores[block])
+        _add_moments(rows, owners[block], norms[block], sums)
+    sums = packed.bases.lift(sums) if packed.bases.rank else sums
     if len(packed.norms):
         image_norms = _stored_image_norms(packed.starts, packed.norms, packed.cosine_starts, packed.cosines)
     else:

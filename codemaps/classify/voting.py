@@ -19,7 +19,7 @@ def vote(packed: PackedCodemaps, chances: np.ndarray) -> np.ndarray:
     for first, stop in zip(packed.starts[:-1].tolist(), packed.starts[1:].tolist(), strict=True):
         for start in range(first, stop, _VOTERS):
             band = slice(start, min(start + _VOTERS, stop))
-            says = cosines(packed.codes[band], packed.scales[band], packed.bits, packed.dims)
+            says = cosines(packed.codes[band], packed.scales[band], packed.bits, packed.columns)
             says *= _SHARPNESS
             np.matmul(np.exp(says, out=says), ballots[band], out=totals[band])
     totals /= np.einsum("ij->i", totals)[:, None]

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from codemaps.core.kernel import kernel
 from codemaps.core.lattice import mostly
 from codemaps.core.packed import PackedCodemaps
 from codemaps.core.quantiser import EXACT
+from codemaps.core.units import normalise, unit
 
 _INSIDE_LOOKS, _OUTSIDE_LOOKS = 8, 16
 _REJECTION = 0.4  # how far the direction turns away from what sets the negatives apart
@@ -29,21 +29,32 @@ class Lexes(NamedTuple):
     lengths: np.ndarray  # (n,) float32: their lengths before
     areas: np.ndarray  # (n,) float32: shares of the image
     edges: np.ndarray  # (E, 2) uint16
+    basis: np.ndarray | None = None  # (rank, D), if `units` are (n, rank) coordinates in it
 
     @classmethod
     def of(cls, encodings: np.ndarray, areas: np.ndarray, edges: np.ndarray) -> "Lexes":
         units = np.array(encodings, np.float32, order="C")
-        return cls(units, _normalise(units), areas, edges)
+        return cls(units, normalise(units), areas, edges)
 
     @classmethod
     def stored(cls, packed: PackedCodemaps, image: int) -> "Lexes":
-        encodings = packed.encodings(image)
-        units = encodings.copy() if packed.bits == EXACT else encodings  # exact ones are a view of the codes
-        return cls(units, _normalise(units), packed.areas[packed.lexes_of(image)], packed.edges_of(image))
+        """In the image's own basis, if it has one."""
+        rows = packed.coordinates(image)
+        units = rows.copy() if packed.bits == EXACT else rows  # exact ones are a view of the codes
+        areas = packed.areas[packed.lexes_of(image)]
+        return cls(units, normalise(units), areas, packed.edges_of(image), packed.basis(image))
+
+    def lift(self, coordinates: np.ndarray) -> np.ndarray:
+        """From this image's coordinates to the D dimensions that all images share."""
+        return coordinates if self.basis is None else coordinates @ self.basis
+
+    def products(self, columns: np.ndarray) -> np.ndarray:
+        """Each unit encoding times a (D,) vector, or the columns of a (D, k) matrix."""
+        return self.units @ (columns if self.basis is None else self.basis @ columns)
 
     def pool(self, shares: np.ndarray) -> np.ndarray:
         """The unit encoding of a region that holds the given share of each lex."""
-        return unit((shares * self.lengths).astype(np.float32) @ self.units)
+        return unit(self.lift((shares * self.lengths).astype(np.float32) @ self.units))
 
 
 class Marked(NamedTuple):
@@ -66,8 +77,8 @@ class Appearance:
 
     @cached_property
     def probes(self) -> np.ndarray:
-        """All that completion multiplies lexes by, as one matrix."""
-        return np.vstack([self.weights, self.correction, self.inside, self.outside], dtype=np.float32)
+        """All that completion multiplies lexes by, as the columns of one matrix."""
+        return np.vstack([self.weights, self.correction, self.inside, self.outside], dtype=np.float32).T.copy()
 
 
 def learn_appearance(
@@ -88,30 +99,29 @@ def learn_appearance(
     if usual is not None and len(usual) and max(e.outside @ e.lexes.areas for e in positives) < _LEAST_OUTSIDE:
         looks = np.concatenate(usual)
         likeness = looks @ direction
-        typical = np.mean(np.concatenate([(e.lexes.units @ direction)[mostly(e.inside)] for e in positives]))
+        typical = np.mean(np.concatenate([e.lexes.products(direction)[mostly(e.inside)] for e in positives]))
         unlike, area = looks[likeness <= max(_UNLIKE * typical, np.median(likeness))], _CROP_AREA
         ones = np.ones(len(unlike), np.float32)
         sides.append((Lexes(unlike, ones, ones, np.empty((0, 2), np.uint16)), 0 * ones, ones))
 
-    units = np.concatenate([lexes.units for lexes, _, _ in sides]) if len(sides) > 1 else sides[0][0].units
+    frame = sides[0][0]  # all that one image teaches lies within its basis
+    if len(sides) > 1:
+        frame = frame._replace(units=np.concatenate([lexes.lift(lexes.units) for lexes, _, _ in sides]), basis=None)
+    units, lift = frame.units, frame.lift
     pro = _total_of_one(np.concatenate([_total_of_one(inside * lexes.areas) for lexes, inside, _ in sides]))
     contra = _total_of_one(np.concatenate([_total_of_one(outside * lexes.areas) for lexes, _, outside in sides]))
     is_inside = np.concatenate([mostly(inside) for _, inside, _ in sides])
     is_outside = np.concatenate([outside > 0.8 for _, _, outside in sides]) & ~is_inside
+    weights, bias = _ridge(units, pro, contra)
     return Appearance(
         direction,
         np.zeros_like(direction),
-        *_ridge(units, pro, contra),
-        typical_looks(units[is_inside], pro[is_inside], _INSIDE_LOOKS),
-        typical_looks(units[is_outside], contra[is_outside], _OUTSIDE_LOOKS),
+        lift(weights),
+        bias,
+        lift(typical_looks(units[is_inside], pro[is_inside], _INSIDE_LOOKS)),
+        lift(typical_looks(units[is_outside], contra[is_outside], _OUTSIDE_LOOKS)),
         area,
     )
-
-
-def unit(vectors: np.ndarray) -> np.ndarray:
-    units = np.array(vectors, np.float32, order="C")
-    _normalise(units.reshape(-1, units.shape[-1]))
-    return units
 
 
 def across(vector: np.ndarray, direction: np.ndarray) -> np.ndarray:
@@ -149,18 +159,3 @@ def typical_looks(units: np.ndarray, weights: np.ndarray, count: int) -> np.ndar
         return units
     homes = (units @ units[(2 * np.arange(count) + 1) * len(units) // (2 * count)].T).argmax(axis=1)
     return unit(((homes == np.bincount(homes).nonzero()[0][:, None]) * weights) @ units)
-
-
-@kernel
-def _normalise(rows: np.ndarray) -> np.ndarray:
-    """Scale each row to unit length in place, and give the lengths that they had."""
-    lengths = np.empty(len(rows), np.float32)
-    for row in range(len(rows)):
-        square = np.float32(0)
-        for dim in range(rows.shape[1]):
-            square += rows[row, dim] * rows[row, dim]
-        lengths[row] = np.sqrt(square)
-        inverse = np.float32(1 / max(lengths[row], 1e-20))
-        for dim in range(rows.shape[1]):
-            rows[row, dim] *= inverse
-    return lengths

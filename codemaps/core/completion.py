@@ -7,25 +7,26 @@ sure each lex's neighbours are. `python -m benchmarks.fit_completion` fits the w
 
 import numpy as np
 
-from codemaps.core.appearance import Appearance, Lexes, unit
+from codemaps.core.appearance import Appearance, Lexes
 from codemaps.core.expansion import corrected_scores
 from codemaps.core.kernel import kernel
+from codemaps.core.units import unit
 
 WEIGHTS = {
-    "classifier": 14.6,  # the query's ridge classifier
-    "correction": 19.0,  # what the best matches have, and the collection at large has not
-    "inside": 26.3,  # the cosine to the nearest look of the query's object
-    "outside": -19.3,  # to the nearest look of its background
-    "region": 18.7,  # to the grown region
-    "region x score": -11.5,  # which counts for less when the query itself is a close likeness
-    "rest": -24.7,  # to the rest of this image
-    "neighbours": 14.0,  # the rough probability of the lexes around
-    "neighbours x log area": 4.3,  # which counts for less when the object is small
+    "classifier": 13.3,  # the query's ridge classifier
+    "correction": 21.5,  # what the best matches have, and the collection at large has not
+    "inside": 28.5,  # the cosine to the nearest look of the query's object
+    "outside": -19.6,  # to the nearest look of its background
+    "region": 15.9,  # to the grown region
+    "region x score": -10.3,  # which counts for less when the query itself is a close likeness
+    "rest": -22.2,  # to the rest of this image
+    "neighbours": 12.9,  # the rough probability of the lexes around
+    "neighbours x log area": 4.0,  # which counts for less when the object is small
     # The same for every lex of an image, so these only set its threshold:
-    "peak": -2.4,  # the highest rough sum
-    "mean region": 18.0,  # how like the grown region the whole image is
-    "region outside": -9.7,  # how like the query's background the grown region is
-    "constant": 12.9,  # 1 above the fit, chosen on the benchmark queries
+    "peak": -2.3,  # the highest rough sum
+    "mean region": 21.3,  # how like the grown region the whole image is
+    "region outside": -12.2,  # how like the query's background the grown region is
+    "constant": 11.1,  # 1 above the fit, chosen on the benchmark queries
 }
 _WEIGHTS = np.array(list(WEIGHTS.values()), np.float32)
 _ROUGH_CLASSIFIER, _ROUGH_CONTRAST, _ROUGH_REGION, _ROUGH_LOG_AREA, _ROUGH_CONSTANT = 4.6, 3.3, 4.5, 0.45, -2.9
@@ -39,8 +40,8 @@ def margins(lexes: Lexes, grown: np.ndarray, score: float, appearance: Appearanc
 
 def cues(lexes: Lexes, grown: np.ndarray, score: float, appearance: Appearance) -> np.ndarray:
     """(cues, n), in the order of WEIGHTS."""
-    products = lexes.units @ appearance.probes.T
-    return _cues(tuple(lexes), products, len(appearance.inside), grown, score, appearance.bias, appearance.area)
+    products = lexes.products(appearance.probes)
+    return _cues(lexes[:4], products, len(appearance.inside), grown, score, appearance.bias, appearance.area)
 
 
 def complete(lexes: Lexes, grown: np.ndarray, score: float, appearance: Appearance) -> list[tuple[float, np.ndarray]]:
@@ -49,7 +50,7 @@ def complete(lexes: Lexes, grown: np.ndarray, score: float, appearance: Appearan
     members = parts == leaders[:, None]
     scores = [score]
     if len(leaders) > 1:
-        pooled = unit((members[1:] * lexes.lengths) @ lexes.units)
+        pooled = unit(lexes.lift((members[1:] * lexes.lengths) @ lexes.units))
         scores += corrected_scores(pooled @ appearance.direction, pooled, appearance.correction).tolist()
     regions = [(min(own, score), region.nonzero()[0]) for own, region in zip(scores, members, strict=True)]
     return sorted(regions, key=lambda region: -region[0])

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from codemaps.core.appearance import Appearance, across, unit
+from codemaps.core.appearance import Appearance, across
 from codemaps.core.growing import score_pooled
+from codemaps.core.units import unit
 
 MATCHES = 5
 _POWER = 3  # a match's weight is its cosine to this power, so that poor matches change little

@@ -30,7 +30,8 @@ def grow(packed: PackedCodemaps, direction: np.ndarray, size_prior: float = SIZE
     """
     if not len(packed):
         return Grown(np.empty(0, np.float32), np.empty(0, bool), np.empty((0, len(direction)), np.float32))
-    lex_scores = _score_lexes(packed, direction)
+    direction, bases = np.asarray(direction, np.float32), packed.bases
+    lex_scores = _score_lexes(packed, bases.project(direction) if bases.rank else direction[None])
     if len(packed.norms):
         lengths = packed.norms
     elif packed.bits == EXACT:
@@ -42,10 +43,11 @@ def grow(packed: PackedCodemaps, direction: np.ndarray, size_prior: float = SIZE
         lex_scores / np.maximum(lengths, np.float32(_TINY)),
         (packed.starts, packed.edge_starts, packed.cosine_starts),
         packed.edges,
-        (packed.codes, packed.scales, packed.bits, packed.dims),
+        (packed.codes, packed.scales, packed.bits, packed.columns),
         (packed.norms, packed.cosines),
         float(size_prior),
     )
+    pooled = bases.lift(pooled) if bases.rank else pooled
     return Grown(score_pooled(pooled, direction), members, pooled)
 
 
@@ -54,41 +56,42 @@ def score_pooled(pooled: np.ndarray, direction: np.ndarray) -> np.ndarray:
     return np.minimum(np.einsum("ij,j->i", pooled, direction.astype(np.float32)), 1)
 
 
-def _score_lexes(packed: PackedCodemaps, direction: np.ndarray) -> np.ndarray:
-    """w.h_i for every lex, with w rounded to 8 bits or more. These only steer the growing."""
-    direction = np.asarray(direction, np.float32)
+def _score_lexes(packed: PackedCodemaps, directions: np.ndarray) -> np.ndarray:
+    """w.h_i for every lex, from one w or from each image's own. These only steer the growing."""
     if packed.bits == EXACT:
-        return packed.codes.view(np.float32) @ direction
-    # Masking a byte leaves a level times 2**shift, which the weights undo. Planes are read four at a time.
-    top, width, planes = 2**packed.bits - 1, packed.codes.shape[1], 8 // packed.bits
-    shifts = (np.arange(max(planes, 4)) % planes * packed.bits)[:, None]
-    padded = np.zeros((len(shifts), width), np.float32)
-    padded.ravel()[: packed.dims] = direction
-    sizes = np.abs(direction)
-    step = float(max(sizes.max() / 32_000, sizes.sum() * top / 2**30, _TINY))
-    weights = np.rint(padded / (step * (1 << shifts))).astype(np.int16)
-    dots = _masked_dots(packed.codes, (top << shifts).astype(np.uint8).ravel(), weights)
-    return (dots - np.float32((weights * (1 << shifts)).sum() * top / 2)) * packed.scales * np.float32(step)
+        return packed.codes.view(np.float32) @ directions[0]
+    starts = packed.starts if len(directions) > 1 else packed.starts[[0, -1]]
+    return _rounded_dots(packed.codes, packed.scales, packed.bits, starts, directions)
 
 
 @kernel
-def _masked_dots(codes: np.ndarray, masks: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The casts keep every product 16 bits by 16, which is twice as fast as floats."""
-    dots = np.empty(len(codes), np.float32)
-    for lex in range(len(codes)):
-        total = np.int32(0)
-        for plane in range(0, len(masks), 4):
-            m0, m1, m2, m3 = masks[plane], masks[plane + 1], masks[plane + 2], masks[plane + 3]
-            for byte in range(codes.shape[1]):
-                code = codes[lex, byte]
-                total = np.int32(
-                    total
-                    + np.int32(np.uint8(code & m0)) * np.int32(weights[plane, byte])
-                    + np.int32(np.uint8(code & m1)) * np.int32(weights[plane + 1, byte])
-                    + np.int32(np.uint8(code & m2)) * np.int32(weights[plane + 2, byte])
-                    + np.int32(np.uint8(code & m3)) * np.int32(weights[plane + 3, byte])
-                )
-        dots[lex] = total
+def _rounded_dots(
+    codes: np.ndarray, scales: np.ndarray, bits: int, starts: np.ndarray, directions: np.ndarray
+) -> np.ndarray:
+    """With w rounded to 8 bits or more. The casts keep every product 16 bits by 16, twice as fast as floats."""
+    top, width, planes = (1 << bits) - 1, codes.shape[1], 8 // bits
+    dots, weights = np.empty(len(codes), np.float32), np.zeros((max(planes, 2), width), np.int16)
+    for run in range(len(directions)):
+        peak, mass, offset = 0.0, 0.0, 0.0
+        for value in directions[run]:
+            peak, mass = max(peak, abs(value)), mass + abs(value)
+        step = max(peak / 32_000, mass * top / 2**30, _TINY)
+        for plane in range(planes):  # masking a byte leaves a level times 2**shift, which the weights undo
+            values, gain = directions[run, plane * width : (plane + 1) * width], 1 << plane * bits
+            for byte in range(len(values)):
+                weights[plane, byte] = np.rint(values[byte] / (step * gain))
+                offset += weights[plane, byte] * gain * top / 2
+        for lex in range(np.uint64(starts[run]), np.uint64(starts[run + 1])):
+            total = np.int32(0)
+            for plane in range(0, planes, 2):
+                low, high = np.uint8(top << plane * bits), np.uint8(top << (plane + 1) * bits)
+                for byte in range(width):
+                    total = np.int32(
+                        total
+                        + np.int32(np.uint8(codes[lex, byte] & low)) * np.int32(weights[plane, byte])
+                        + np.int32(np.uint8(codes[lex, byte] & high)) * np.int32(weights[plane + 1, byte])
+                    )
+            dots[lex] = (total - offset) * step * scales[lex]
     return dots
 
 

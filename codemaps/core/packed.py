@@ -4,7 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from codemaps.core.quantiser import dequantise, quantise
+from codemaps.core.bases import Bases
+from codemaps.core.quantiser import EXACT, dequantise, quantise
+from codemaps.core.units import unit
+
+_FEWEST_DIMS_PER_RANK = 4  # below this a basis saves nothing, and rounding could collapse it
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,7 +18,7 @@ class PackedCodemaps:
     bits: int
     dims: int
     starts: np.ndarray  # (m + 1,) int64
-    codes: np.ndarray  # (L, width) uint8, laid out as core.quantiser says
+    codes: np.ndarray  # (L, width) uint8: each lex's coordinates, laid out as core.quantiser says
     scales: np.ndarray  # (L,) float32
     areas: np.ndarray  # (L,) float32: share of the image
     edge_starts: np.ndarray  # (m + 1,) int64
@@ -23,13 +27,24 @@ class PackedCodemaps:
     norms: np.ndarray  # (L,) float32
     cosine_starts: np.ndarray  # (m + 1,) int64
     cosines: np.ndarray  # int8: each image's strict upper triangle, row by row
+    bases: Bases  # what the coordinates refer to; without them they are the encodings
 
     @classmethod
     def pack(
-        cls, vectors: np.ndarray, bits: int, areas: np.ndarray, edges: np.ndarray, gram: np.ndarray | None
+        cls,
+        vectors: np.ndarray,
+        bits: int,
+        areas: np.ndarray,
+        edges: np.ndarray,
+        gram: np.ndarray | None = None,
+        rank: int = 0,
     ) -> "PackedCodemaps":
         """Compress one image's (lexes, D) encodings, and `gram` unless it is to be derived from the codes."""
         lexes, dims = vectors.shape
+        bases = Bases.none(bits, dims)
+        if rank and dims >= _FEWEST_DIMS_PER_RANK * rank and bits != EXACT:
+            bases = Bases.fit(vectors, rank, bits)
+            vectors = unit(vectors @ bases.matrix(0).T) * np.linalg.norm(vectors, axis=1, keepdims=True)
         codes, scales = quantise(vectors, bits)
         norms, cosines = np.empty(0, np.float32), np.empty(0, np.int8)
         if gram is not None:
@@ -37,7 +52,7 @@ class PackedCodemaps:
             inverse = 1 / np.maximum(norms, 1e-15)
             cosines = np.rint((gram * inverse * inverse[:, None])[_upper(lexes)].clip(-1, 1) * 127).astype(np.int8)
         starts, edge_starts, cosine_starts = (np.array([0, len(part)]) for part in (codes, edges, cosines))
-        return cls(bits, dims, starts, codes, scales, areas, edge_starts, edges, norms, cosine_starts, cosines)
+        return cls(bits, dims, starts, codes, scales, areas, edge_starts, edges, norms, cosine_starts, cosines, bases)
 
     def __len__(self) -> int:
         return len(self.starts) - 1
@@ -48,10 +63,29 @@ class PackedCodemaps:
     def edges_of(self, image: int) -> np.ndarray:
         return self.edges[self.edge_starts[image] : self.edge_starts[image + 1]]
 
+    @property
+    def columns(self) -> int:
+        """How many coordinates a lex has."""
+        return self.bases.rank or self.dims
+
+    @property
+    def nbytes(self) -> int:
+        """Of the arrays that grow with the encodings."""
+        return self.codes.nbytes + self.cosines.nbytes + self.bases.codes.nbytes
+
+    def coordinates(self, image: int) -> np.ndarray:
+        """(lexes, columns) float32, with the same lengths and dot products as the encodings."""
+        lexes = self.lexes_of(image)
+        return dequantise(self.codes[lexes], self.scales[lexes], self.bits, self.columns)
+
+    def basis(self, image: int) -> np.ndarray | None:
+        """(columns, dims) float32 with orthonormal rows, or None where the coordinates are the encodings."""
+        return self.bases.matrix(image) if self.bases.rank else None
+
     def encodings(self, image: int) -> np.ndarray:
         """(lexes, dims) float32."""
-        lexes = self.lexes_of(image)
-        return dequantise(self.codes[lexes], self.scales[lexes], self.bits, self.dims)
+        coordinates, basis = self.coordinates(image), self.basis(image)
+        return coordinates if basis is None else coordinates @ basis
 
     def stored_gram(self, image: int) -> np.ndarray | None:
         """(lexes, lexes) float32, or None where G is derived from the codes."""

@@ -19,6 +19,15 @@ def code_width(dims: int, bits: int) -> int:
     return -(-dims * bits // 8)
 
 
+def spread(vectors: np.ndarray, seed: int = 0) -> np.ndarray:
+    """A fixed random rotation of the rows. The quantiser has no level for zero and expects evenly spread values."""
+    from scipy.fft import dct
+
+    # Stores depend on these signs, and RandomState's stream never changes.
+    signs = np.random.RandomState(seed).choice(np.array([-1, 1], np.float32), vectors.shape[1])
+    return dct(vectors * signs, norm="ortho")
+
+
 def quantise(vectors: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray]:
     """(n, width) uint8 codes and (n,) float32 scales. A decoded row keeps the length of its original."""
     count, dims = vectors.shape

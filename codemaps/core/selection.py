@@ -15,7 +15,7 @@ _BOX_OUTSIDE = 0.3  # a lex with less of itself in the box lies outside it
 def object_in_mask(lexes: Lexes, inside: np.ndarray) -> Marked:
     """All else is background but twins: the unmarked cows of a herd must not teach that cows are unwanted."""
     members = mostly(inside)
-    likeness = _levels(lexes.units @ lexes.pool(inside), lexes, inside, 1 - inside)
+    likeness = _levels(lexes.products(lexes.pool(inside)), lexes, inside, 1 - inside)
     parts = label_parts(members | (likeness > _TWIN_LEVEL), lexes.edges)
     marked_parts = np.zeros(len(parts) + 1, bool)
     marked_parts[parts[members]] = marked_parts[-1] = True
@@ -27,8 +27,8 @@ def object_in_box(lexes: Lexes, cover: np.ndarray) -> Marked:
     inside, outside = cover, (1 - cover) * (cover < _BOX_OUTSIDE)
     for level in (1.0, _BOX_LEVEL) if outside.any() else ():
         learnt = learn_appearance([Marked(lexes, inside, outside)])
-        nearest, other = ((looks @ lexes.units.T).max(axis=0, initial=0) for looks in (learnt.inside, learnt.outside))
-        levels = _levels(lexes.units @ learnt.weights + nearest - other, lexes, inside, outside)
+        nearest, other = (lexes.products(looks.T).max(axis=1, initial=0) for looks in (learnt.inside, learnt.outside))
+        levels = _levels(lexes.products(learnt.weights) + nearest - other, lexes, inside, outside)
         inside = cover * (levels >= min(level, levels[cover > 0].max()))
     return object_in_mask(lexes, inside)
 
@@ -39,7 +39,7 @@ def object_under(lexes: Lexes, lex: int) -> Marked:
     for _ in range(min(_CLICK_NEIGHBOURS, len(seed) - 1)):
         around = lexes.edges[seed[lexes.edges].sum(axis=1) == 1].ravel()
         around = around[~seed[around]]
-        seed[around[(lexes.units[around] @ lexes.pool(seed)).argmax()]] = True
+        seed[around[lexes.products(lexes.pool(seed))[around].argmax()]] = True
     # A lex of the seed is compared with the others alone: its cosine of 1 with itself would set the bar too high.
     weights = seed * lexes.lengths
     likeness = (lexes.units @ (weights @ lexes.units) - weights) / np.maximum(weights.sum() - weights, 1e-20)

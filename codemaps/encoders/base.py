@@ -7,10 +7,11 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from codemaps.core.bases import MAX_RANK
 from codemaps.core.checks import checked_choice, checked_integer
 from codemaps.core.lattice import MAX_LEXES, Lattice
 from codemaps.core.nested import MAX_MERGED_LEXES, merged_slic
-from codemaps.core.quantiser import BITS
+from codemaps.core.quantiser import BITS, spread
 from codemaps.core.slic import slic
 from codemaps.errors import ImageError
 
@@ -42,7 +43,8 @@ class Encoder(ABC):
     lexes: int = 200
     lattice: str = "merged"  # fine superpixels merged by colour; or plain "slic", or "grid"
     min_object: int | None = None  # the smallest object that matters, in original pixels; turns tiling on
-    bits: int = 4  # per dimension of a stored code
+    bits: int = 4  # for each stored number of a code
+    rank: int = 0  # store each image's lexes in a basis of its own with this many directions; 0 stores them in full
     store_gram: bool = False  # store G of the encodings, instead of deriving it from the codes
     seed: int = 0
     batch_size: int = field(default=1, metadata=RUNTIME)
@@ -56,6 +58,7 @@ class Encoder(ABC):
         self.check_range("batch_size", 1, 4096)
         self.check_choice("lattice", LATTICES)
         self.check_choice("bits", BITS)
+        self.check_range("rank", 0, MAX_RANK)
         self.check_choice("store_gram", (False, True))
         if self.min_object is not None:
             self.check_range("min_object", _FEWEST_ACROSS * _MIN_LEX_SIDE, 1_000_000)
@@ -73,14 +76,8 @@ class Encoder(ABC):
         """Encode (height, width, 3) uint8 RGB images, each on a lattice of its own shape."""
 
     def project(self, encodings: np.ndarray) -> np.ndarray:
-        """The linear map from (n, D) encodings to the space that is quantised.
-
-        The quantiser has no level for zero and expects evenly spread values, so each channel is rotated at random.
-        """
-        from scipy.fft import dct
-
-        signed = encodings * np.random.RandomState(self.seed).choice(np.array([-1, 1], np.float32), encodings.shape[1])
-        return np.hstack([dct(signed[:, columns], norm="ortho") for columns in self.channels.values()])
+        """The linear map from (n, D) encodings to the space that is quantised: each channel is rotated on its own."""
+        return np.hstack([spread(encodings[:, columns], self.seed) for columns in self.channels.values()])
 
     @property
     def channels(self) -> dict[str, slice]:

@@ -4,7 +4,6 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -32,16 +31,20 @@ class TokenEncoder(Encoder):
     """Subclass this and implement `patch` and `tokens` to index with a network of your own."""
 
     PRESETS: ClassVar[dict[str, dict[str, Any]]] = {
-        "fast": {"side": 280, "lexes": 120},
+        "fast": {"side": 280, "lexes": 120, "rank": 24},
         "default": {},
-        "fine": {"side": 672, "min_side": 672, "lexes": 400},
+        "fine": {"side": 672, "min_side": 672, "lexes": 400, "rank": 48},
     }
 
-    bits: int = 2
+    bits: int = 0  # filled in when left at 0
+    rank: int = 32
     min_side: int = 224  # the network sees a smaller photo enlarged to this long side
     device: str = field(default="auto", metadata=RUNTIME)
 
     def __post_init__(self) -> None:
+        if self.min_object is not None:
+            self.rank = 0  # a tiled scan shows too many things for one basis
+        self.bits = self.bits or (4 if self.rank else 2)
         super().__post_init__()
         self.check_range("min_side", 1, MAX_SIDE)
 
@@ -80,9 +83,6 @@ class TokenEncoder(Encoder):
             Encoded(self._lex_encodings(sums.pop(number), lattice), unit_rows(classes[number]))
             for number, lattice in enumerate(lattices)
         ]
-
-    def project(self, encodings: np.ndarray) -> np.ndarray:
-        return encodings @ _rotation(encodings.shape[1], self.seed)
 
     def _lex_encodings(self, sums: np.ndarray, lattice: Lattice) -> np.ndarray:
         if (basis := self.position_basis()) is not None:
@@ -143,10 +143,3 @@ def _add_tokens(
                 for dim in range(len(token)):
                     total[dim] += overlap * token[dim]
                 overlaps[lex] = 0
-
-
-@cache
-def _rotation(dims: int, seed: int) -> np.ndarray:
-    """Spreads the variance evenly for the quantiser. Stores depend on it: RandomState's stream never changes."""
-    basis, triangle = np.linalg.qr(np.random.RandomState(seed).standard_normal((dims, dims)))
-    return (basis * np.sign(triangle.diagonal())).astype(np.float32)

@@ -30,6 +30,7 @@ def _sample_looks(snapshot: Snapshot) -> np.ndarray:
     chosen = [by_content[key] for key in sorted(by_content)[:IMAGES]]
     if not chosen:
         return np.empty((0, LOOKS, 0), np.float32)
-    packed = snapshot.read(chosen[: max(_MOST_BYTES // snapshot.read(chosen[:1]).codes.nbytes, 1)])
+    packed = snapshot.read(chosen[: max(_MOST_BYTES // snapshot.read(chosen[:1]).nbytes, 1)])
     images = (Lexes.stored(packed, image) for image in range(len(packed)))
-    return np.array([np.resize(typical_looks(one.units, one.areas, LOOKS), (LOOKS, packed.dims)) for one in images])
+    typical = (one.lift(typical_looks(one.units, one.areas, LOOKS)) for one in images)
+    return np.array([np.resize(looks, (LOOKS, packed.dims)) for looks in typical])

@@ -3,7 +3,7 @@
 import numpy as np
 
 from codemaps.collection import Collection
-from codemaps.core.appearance import unit
+from codemaps.core.units import unit
 
 _SAME = 0.95  # the cosine between whole images
 

@@ -143,7 +143,7 @@ class Finder:
     def _map(self, work: Callable[[Ranker, np.ndarray], Any], ids: np.ndarray) -> Iterator[Any]:
         """`work` on batches of bounded size: here, or on the client's workers."""
         packed = self._first.packed
-        size = max(1, _BATCH_BYTES * len(packed) // max(packed.codes.nbytes + packed.cosines.nbytes, 1))
+        size = max(1, _BATCH_BYTES * len(packed) // max(packed.nbytes, 1))
         batches = [ids[start : start + size] for start in range(0, len(ids), size)]
         if self._client is None:
             yield from (work(self.ranker, batch) for batch in batches)

@@ -1,4 +1,4 @@
-"""Label maps as runs, each predicted from the row above, under a Huffman code. docs/format.md has a plain decoder.
+"""Label maps as runs, each predicted from the row above, under zstd. docs/format.md has a plain decoder.
 
 There is one symbol for each run of each row, and a cursor that walks the runs of the row above.
 
@@ -10,25 +10,34 @@ There is one symbol for each run of each row, and a cursor that walks the runs o
 """
 
 import struct
-import zlib
+import threading
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import zstandard
 
 from codemaps.core.kernel import kernel
-from codemaps.core.lattice import MAX_LEXES, Lattice, nearest_indices
+from codemaps.core.lattice import MAX_LEXES, Lattice
 
 _SKIPS, _SHIFTS, _NO_SHIFT = 8, 30, 14
 _LONG, _NEXT_LABEL, _SHORT = 240, 241, 242
 _wide: Any = np.int64  # numba would keep an unsigned value unsigned
+_at: Any = np.uint64  # an unsigned index needs no test for wrapping around
 _ALL_LABELS = np.arange(MAX_LEXES, dtype=np.uint16)
 _SHAPE = struct.Struct("<II")
 
 
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.decompress = zstandard.ZstdDecompressor().decompress  # making one takes longer than using it
+
+
+_ZSTD = _PerThread()
+
+
 def encode_lattice(lattice: Lattice) -> bytes:
-    deflate = zlib.compressobj(wbits=-15, memLevel=9, strategy=zlib.Z_HUFFMAN_ONLY)
-    return _SHAPE.pack(*lattice.labels.shape) + deflate.compress(_to_symbols(lattice.labels).data) + deflate.flush()
+    return _SHAPE.pack(*lattice.labels.shape) + zstandard.compress(_to_symbols(lattice.labels).data, level=1)
 
 
 def lattice_shape(data: bytes) -> tuple[int, int]:
@@ -46,21 +55,16 @@ def decode_mask(data: bytes, region: np.ndarray, size: tuple[int, int]) -> np.nd
 
 
 def _painted(data: bytes, values: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    height, width = lattice_shape(data)
-    runs, row_starts, highest = _from_symbols(
-        np.frombuffer(zlib.decompress(data[_SHAPE.size :], wbits=-15), np.uint8), height, width
-    )
-    if highest >= len(values) or not width:
-        raise ValueError("the lattice's bytes are damaged")
-    picture = np.zeros(size[::-1], values.dtype)
-    _paint(picture, runs, row_starts, *_scaling(height, width, *size), values)
+    (height, width), picture = lattice_shape(data), np.zeros(size[::-1], values.dtype)
+    symbols = np.frombuffer(_ZSTD.decompress(data[_SHAPE.size :]), np.uint8)
+    _paint(picture, symbols, _cuts(height, size[1]), _cuts(width, size[0]), values)
     return picture
 
 
 @lru_cache(maxsize=256)
-def _scaling(height: int, width: int, new_width: int, new_height: int) -> tuple[np.ndarray, np.ndarray]:
-    """The old row of each new one, and the first new column whose centre lies past each old one's left edge."""
-    return nearest_indices(height, new_height), (2 * new_width * np.arange(width + 1) + width - 1) // (2 * width)
+def _cuts(old: int, new: int) -> np.ndarray:
+    """For each border between old pixels, the first new pixel whose centre lies past it."""
+    return ((2 * new * np.arange(old + 1) + old - 1) // (2 * old)).astype(np.uint32)
 
 
 @kernel
@@ -100,59 +104,44 @@ def _to_symbols(labels: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _from_symbols(symbols: np.ndarray, height: int, width: int) -> tuple[np.ndarray, np.ndarray, int]:
-    """Each run's label and end, where each row's runs start, and the highest label."""
-    runs, row_starts = np.empty((len(symbols), 2), np.uint32), np.zeros(height + 1, np.int64)
-    at, count, highest = 0, 0, -1
-    for y in range(height):
-        cursor, above_end, x = row_starts[max(y - 1, 0)], count, 0
+def _paint(picture: np.ndarray, symbols: np.ndarray, rows: np.ndarray, columns: np.ndarray, values: np.ndarray) -> None:
+    """Give each pixel its lex's value; `picture` starts as zeros. Neighbouring runs of one value go together."""
+    width = len(columns) - 1
+    # Each run's end and value, for this row in one half and the row above in the other.
+    ends, fills = np.empty(2 * width, np.int32), np.empty(2 * width, values.dtype)
+    changes = np.empty(width + 1, np.uint32)
+    at, highest, above_end = 0, -1, width
+    for y in range(len(rows) - 1):
+        count, cursor = (y & 1) * width, (1 - (y & 1)) * width
+        x, changed, before = 0, 0, values[0]
         while x < width and at < len(symbols):
-            symbol = _wide(symbols[at])
+            symbol = _wide(symbols[_at(at)])
             if symbol < _LONG:
-                size, skip = 1, symbol * 137 >> 12  # symbol // 30
-                cursor += skip + 1
+                skip = symbol * 137 >> 12  # symbol // 30
+                at, cursor = at + 1, cursor + skip + 1
                 if cursor > above_end:
                     break
-                label, end = (
-                    _wide(runs[cursor - 1, 0]),
-                    _wide(runs[cursor - 1, 1]) + symbol - skip * _SHIFTS - _NO_SHIFT,
-                )
+                value, end = fills[_at(cursor - 1)], ends[_at(cursor - 1)] + symbol - skip * _SHIFTS - _NO_SHIFT
             else:
                 size, word = 2 if symbol == _NEXT_LABEL else 4 if symbol == _SHORT else 6, 0
                 for byte in range(1, min(size, len(symbols) - at)):
-                    word |= _wide(symbols[at + byte]) << 8 * (byte - 1)
+                    word |= _wide(symbols[_at(at + byte)]) << 8 * (byte - 1)
                 label, end = (highest + 1, x + word) if size == 2 else (word & 0xFFFF, x + (word >> 16))
-                highest = max(highest, label)
+                if label >= len(values):
+                    break
+                value, at, highest = values[_at(label)], at + size, max(highest, label)
             if end <= x:
                 break
-            runs[count, 0], runs[count, 1] = label, end
-            at, count, x = at + size, count + 1, end
+            changed += (value != before) & (x > 0)
+            fills[_at(count)], ends[_at(count)], changes[_at(changed)] = value, end, count
+            count, x, before = count + 1, end, value
         if x != width:
             raise ValueError("the lattice's bytes are damaged")
-        row_starts[y + 1] = count
-    return runs, row_starts, highest
-
-
-@kernel
-def _paint(
-    picture: np.ndarray,
-    runs: np.ndarray,
-    row_starts: np.ndarray,
-    rows: np.ndarray,
-    columns: np.ndarray,
-    values: np.ndarray,
-) -> None:
-    """Neighbouring runs of one value are painted together. `picture` starts as zeros."""
-    for y in range(len(rows)):
-        pixels, first, stop = picture[y], np.uint32(row_starts[rows[y]]), np.uint32(row_starts[rows[y] + 1])
-        start, value = 0, values[runs[first, 0]]
-        for run in range(first + np.uint32(1), stop):
-            if values[runs[run, 0]] != value:
-                end = columns[runs[run - np.uint32(1), 1]]
-                if value:
-                    for x in range(np.uint32(start), np.uint32(end)):
-                        pixels[x] = value
-                start, value = end, values[runs[run, 0]]
-        if value:
-            for x in range(np.uint32(start), np.uint32(len(pixels))):
-                pixels[x] = value
+        above_end, start = count, columns[0]
+        for last in changes[: changed + 1]:
+            value, stop = fills[last], columns[_at(ends[last])]
+            if value:
+                for row in range(rows[y], rows[y + 1]):
+                    for column in range(start, stop):
+                        picture[row, column] = value
+            start = stop

@@ -2,19 +2,22 @@
 
 import struct
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from codemaps.core.bases import Bases
 from codemaps.core.lattice import Lattice
 from codemaps.core.packed import PackedCodemaps
 from codemaps.core.quantiser import code_width, dequantise, quantise
+from codemaps.core.units import unit
 from codemaps.storage.backend import Buffer
 from codemaps.storage.lattice_codec import encode_lattice
 
 CODECS = {"codemap": "scalar-1", "lattice": "runs-1", "vector": "scalar-1", "seeds": "signs-1"}
-_HEADER = struct.Struct("<IIIHH")  # lexes, edges, dims, bits, whether a Gram matrix follows
+_HEADER = struct.Struct("<IIIHBB")  # lexes, edges, dims, rank, bits, whether a Gram matrix follows
+_ARRAYS = tuple(map(np.dtype, ("f4", "f2", "u2", "u1", "u1", "f4", "u1", "f4", "f4", "i1")))  # that follow it
 _VECTOR_HEADER = struct.Struct("<II")  # dims, bits
 _SEEDS_HEADER = struct.Struct("<II")  # seeds, bytes each
 
@@ -36,8 +39,9 @@ class Record(NamedTuple):
 def make_record(
     packed: PackedCodemaps, lattice: Lattice, vector: np.ndarray | None, vector_bits: int, seeds: np.ndarray
 ) -> Record:
-    header = _HEADER.pack(len(packed.codes), len(packed.edges), packed.dims, packed.bits, len(packed.norms) > 0)
-    arrays = (packed.scales, packed.areas.astype(np.float16), packed.edges, packed.codes, packed.norms, packed.cosines)
+    bases, areas = packed.bases, packed.areas.astype(np.float16)
+    header = _HEADER.pack(len(areas), len(packed.edges), packed.dims, bases.rank, packed.bits, len(packed.norms) > 0)
+    arrays = (packed.scales, areas, packed.edges, packed.codes, *bases[:4], packed.norms, packed.cosines)
     levels = b""
     if vector is not None:
         levels = _VECTOR_HEADER.pack(len(vector), vector_bits) + quantise(vector[None], vector_bits)[0].tobytes()
@@ -64,39 +68,40 @@ def parse_seeds(items: Sequence[Buffer], ids: np.ndarray) -> Seeds:
 
 
 def parse_codemaps(items: Sequence[Buffer]) -> PackedCodemaps:
-    fields: list[list[Buffer]] = [[], [], [], [], [], []]
-    scales, areas, edges, codes, norms, cosines = fields
-    lex_counts, edge_counts, dims, bits, width = [0], [0], 0, 8, 0
-    for item in items:
-        lexes, edge_count, dims, bits, has_gram = _HEADER.unpack_from(item)
-        width = width or code_width(dims, bits)
-        areas_at = _HEADER.size + 4 * lexes
-        edges_at = areas_at + 2 * lexes
-        codes_at = edges_at + 4 * edge_count
-        norms_at = codes_at + width * lexes
-        scales.append(item[_HEADER.size : areas_at])
-        areas.append(item[areas_at:edges_at])
-        edges.append(item[edges_at:codes_at])
-        codes.append(item[codes_at:norms_at])
-        if has_gram:
-            norms.append(item[norms_at : norms_at + 4 * lexes])
-            cosines.append(item[norms_at + 4 * lexes :])
-        lex_counts.append(lexes)
-        edge_counts.append(edge_count)
-    joined = [bytearray().join(field) for field in fields]
-    starts = np.cumsum(lex_counts)
+    headers = [_HEADER.unpack_from(item) for item in items]
+    *_, dims, rank, bits, has_gram = headers[0] if headers else (0, 0, 8, False)
+    width, basis_width = code_width(rank or dims, bits), code_width(dims, bits)
+    basis_sizes = (rank * basis_width, 4 * rank, rank * rank, 4 * rank)
+    pieces, counts = [], [(0, 0, 0)]
+    for item, (lexes, edges, *_) in zip(items, headers, strict=True):
+        cosines = has_gram * lexes * (lexes - 1) // 2
+        sizes = (4 * lexes, 2 * lexes, 4 * edges, width * lexes, *basis_sizes, has_gram * 4 * lexes, cosines)
+        pieces += [item[start:end] for start, end in pairwise(accumulate(sizes, initial=_HEADER.size))]
+        counts.append((lexes, edges, cosines))
+    scales, areas, pairs, codes, basis, basis_scales, repair, repair_scales, norms, triangles = (
+        np.frombuffer(bytearray().join(pieces[number :: len(_ARRAYS)]), dtype) for number, dtype in enumerate(_ARRAYS)
+    )
+    (starts, edge_starts, cosine_starts), rows = np.array(counts).T.cumsum(axis=1).copy(), (len(items), rank)
     return PackedCodemaps(
         bits=bits,
         dims=dims,
         starts=starts,
-        codes=np.frombuffer(joined[3], np.uint8).reshape(starts[-1], width),
-        scales=np.frombuffer(joined[0], np.float32),
-        areas=np.frombuffer(joined[1], np.float16).astype(np.float32),
-        edge_starts=np.cumsum(edge_counts),
-        edges=np.frombuffer(joined[2], np.uint16).reshape(-1, 2),
-        norms=np.frombuffer(joined[4], np.float32),
-        cosine_starts=np.array([0, *accumulate(map(len, cosines))]) if cosines else np.zeros_like(starts),
-        cosines=np.frombuffer(joined[5], np.int8),
+        codes=codes.reshape(starts[-1], width),
+        scales=scales,
+        areas=areas.astype(np.float32),
+        edge_starts=edge_starts,
+        edges=pairs.reshape(-1, 2),
+        norms=norms,
+        cosine_starts=cosine_starts,
+        cosines=triangles,
+        bases=Bases(
+            basis.reshape(*rows, basis_width),
+            basis_scales.reshape(rows),
+            repair.reshape(*rows, rank),
+            repair_scales.reshape(rows),
+            bits,
+            dims,
+        ),
     )
 
 
@@ -106,5 +111,4 @@ def parse_vectors(items: Sequence[Buffer]) -> np.ndarray | None:
         return None
     dims, bits = _VECTOR_HEADER.unpack_from(items[0])
     codes = np.frombuffer(bytearray().join(item[_VECTOR_HEADER.size :] for item in items), np.uint8)
-    vectors = dequantise(codes.reshape(len(items), -1), np.ones(len(items), np.float32), bits, dims)
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30)
+    return unit(dequantise(codes.reshape(len(items), -1), np.ones(len(items), np.float32), bits, dims))

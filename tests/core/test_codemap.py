@@ -69,11 +69,11 @@ def test_codes_keep_the_direction(bits, cosine):
     assert ((decoded * vectors).sum(axis=1) / (vectors**2).sum(axis=1)).mean() > cosine
 
 
-@given(seeds, st.sampled_from(BITS), st.booleans())
-def test_records_come_back_as_they_were_packed(seed, bits, keep_gram):
+@given(seeds, st.sampled_from(BITS), st.booleans(), st.sampled_from([0, 3]))
+def test_records_come_back_as_they_were_packed(seed, bits, keep_gram, rank):
     codemaps = [random_codemap(seed + rows, rows, dims=13) for rows in (1, 3, 2)]
     packs = [
-        PackedCodemaps.pack(c.encodings, bits, c.lattice.areas, c.lattice.edges, c.gram if keep_gram else None)
+        PackedCodemaps.pack(c.encodings, bits, c.lattice.areas, c.lattice.edges, c.gram if keep_gram else None, rank)
         for c in codemaps
     ]
     records = [make_record(p, c.lattice, c.encodings[0], 8, c.encodings) for p, c in zip(packs, codemaps, strict=True)]

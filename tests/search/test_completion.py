@@ -6,11 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from codemaps.core.appearance import Lexes, Marked, learn_appearance, unit
+from codemaps.core.appearance import Lexes, Marked, learn_appearance
 from codemaps.core.completion import WEIGHTS, complete, cues, label_parts
 from codemaps.core.expansion import corrected_scores, correction
 from codemaps.core.lattice import Lattice
 from codemaps.core.selection import object_in_box, object_in_mask, object_under
+from codemaps.core.units import unit
 
 GRID = Lattice.grid(12, 12, 12, 12)
 LOOKS = unit(np.random.default_rng(0).normal(size=(4, 96)))

@@ -10,13 +10,13 @@ from codemaps.core.quantiser import BITS, EXACT
 from codemaps.storage.records import make_record, parse_codemaps
 
 
-def packed_images(random, count, bits, dims, store_gram):
+def packed_images(random, count, bits, dims, store_gram, rank):
     records = []
     for _ in range(count):
         lattice = Lattice.grid(12, 12, *random.integers(1, 7, 2))
         encodings = (random.normal(size=(lattice.lexes, dims)) + 0.4) * random.uniform(0.2, 2, (lattice.lexes, 1))
         gram = encodings @ encodings.T if store_gram else None
-        packed = PackedCodemaps.pack(encodings.astype(np.float32), bits, lattice.areas, lattice.edges, gram)
+        packed = PackedCodemaps.pack(encodings.astype(np.float32), bits, lattice.areas, lattice.edges, gram, rank)
         records.append(make_record(packed, lattice, None, 8, encodings).codemap)
     return parse_codemaps(records)
 
@@ -48,17 +48,18 @@ def naive_grow(packed, image, direction, size_prior):
     return min(score(best, 0), 1), sorted(best)
 
 
-@given(st.integers(0, 999), st.sampled_from(BITS), st.sampled_from([21, 64]), st.booleans(), st.sampled_from([0, 0.5]))
-def test_growing_from_codes_equals_growing_from_the_gram_matrix(seed, bits, dims, store_gram, size_prior):
+@pytest.mark.parametrize(("dims", "rank"), [(21, 0), (64, 0), (99, 19)])
+@given(st.integers(0, 999), st.sampled_from(BITS), st.booleans(), st.sampled_from([0, 0.5]))
+def test_growing_from_codes_equals_growing_from_the_gram_matrix(dims, rank, seed, bits, store_gram, size_prior):
     random = np.random.default_rng(seed)
-    packed = packed_images(random, 3, bits, dims, store_gram)
+    packed = packed_images(random, 3, bits, dims, store_gram, rank)
     direction = random.normal(size=dims) + 0.5
     direction /= np.linalg.norm(direction)
     grown = grow(packed, direction, size_prior)
     for image in range(3):
         score, region = naive_grow(packed, image, direction, size_prior)
         assert np.flatnonzero(grown.members[packed.lexes_of(image)]).tolist() == region
-        assert grown.scores[image] == pytest.approx(score, abs=1e-4)
+        assert grown.scores[image] == pytest.approx(score, abs=1e-3 if rank else 1e-4)
 
 
 def test_an_image_with_empty_encodings_scores_zero():

@@ -39,7 +39,8 @@ def freeze(folder):
     manifest.PAGE_SIZE = 2
     photos = write_photos(folder / "photos", 7)
     Path(photos[6]).write_bytes(b"")
-    index = codemaps.create(folder / "store", codemaps.FisherEncoder(gaussians=2, dims=16, lexes=6).fit(photos[:6]))
+    encoder = codemaps.FisherEncoder(gaussians=2, dims=16, lexes=6, rank=4, bits=4)  # fills every field of a record
+    index = codemaps.create(folder / "store", encoder.fit(photos[:6]))
     for batch in (photos[:4], photos[4:5], photos[5:]):
         index.add(batch)
     index.sweep(index.train({photo: "ab"[n % 2] for n, photo in enumerate(photos[:6])}, task="classify"), "tags")

@@ -30,11 +30,18 @@ def assert_reads_alike(read_store, index):
     assert [file["path"] for file, _, _ in images] == index.paths()
     for file, encodings, labels in images:
         codemap = index.codemap(file["path"])
-        np.testing.assert_allclose(encodings, codemap.encodings, rtol=1e-6)
+        np.testing.assert_allclose(encodings, codemap.encodings, atol=1e-6 * np.abs(encodings).max())
         assert np.array_equal(labels, codemap.lattice.labels)
 
 
 def test_plain_zarr_reads_a_fisher_store(read_store, index):
+    assert_reads_alike(read_store, index)
+
+
+def test_plain_zarr_reads_lexes_in_their_own_basis(read_store, tmp_path, client):
+    index = colour_index(tmp_path / "s", ColourEncoder(rank=7))
+    index.add(write_photos(tmp_path / "photos", 2), client=client)
+    assert index.collection.snapshot.read([0]).columns == 7
     assert_reads_alike(read_store, index)
 
 

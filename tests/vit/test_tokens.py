@@ -45,4 +45,4 @@ def test_a_tiled_image_gives_each_lex_its_own_content_at_the_length_of_its_area(
 def test_the_projection_keeps_dot_products_and_never_changes():
     rotation = MeanColour().project(np.eye(3, dtype=np.float32))
     np.testing.assert_allclose(rotation @ rotation.T, np.eye(3), atol=1e-6)
-    np.testing.assert_allclose(rotation[:, 0], np.array([1.764052, 2.240893, 0.950088]) / 3.006019, atol=1e-5)
+    np.testing.assert_allclose(rotation[:, 0], np.array([-1, 1, 1]) / 3**0.5, atol=1e-5)
