@@ -17,7 +17,8 @@ from codemaps.errors import StoreError
 from codemaps.remote import Options, bucket_errors, connect_bucket, split_bucket
 
 Buffer = Any  # bytes, a memoryview or a contiguous array
-_CONCURRENT_WRITES = 9
+Each = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]  # as the built-in map
+_CONCURRENT_WRITES, _CONCURRENT_READS = 9, 32
 _MAX_OPEN_FILES = 128  # macOS allows a process 256
 
 
@@ -53,6 +54,10 @@ class Backend(ABC):
 
     @abstractmethod
     def delete_folder(self, folder: str) -> None: ...
+
+    def each(self, read: Callable[[Any], Any], items: Sequence[Any]) -> Iterable[Any]:
+        """`read` of each item, in order. Where reads mostly wait, they wait together."""
+        return map(read, items)
 
     def release(self, *folders: str) -> None:  # noqa: B027
         """Let go of whatever is held open under these folders."""
@@ -178,6 +183,7 @@ class Bucket(Backend):
         bucket, prefix = split_bucket(location)
         self._bucket = connect_bucket(bucket, options)
         self._prefix = f"{prefix}/" if prefix else ""
+        self._readers = ThreadPoolExecutor(_CONCURRENT_READS)  # threads start on demand, and end with this object
 
     def get(self, key: str) -> bytes:
         with self._errors("read"):
@@ -220,6 +226,9 @@ class Bucket(Backend):
     def delete_folder(self, folder: str) -> None:
         with self._errors("delete from"):
             self._bucket.delete([item["path"] for item in self._bucket.list(self._prefix + folder).collect()])
+
+    def each(self, read: Callable[[Any], Any], items: Sequence[Any]) -> Iterable[Any]:
+        return self._readers.map(read, items) if len(items) > 1 else map(read, items)
 
     def _errors(self, verb: str) -> Any:
         return bucket_errors(f"cannot {verb} {self.location}", StoreError)

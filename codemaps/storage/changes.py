@@ -31,7 +31,7 @@ def commit_additions(store: Store, planned: Manifest, additions: Sequence[Additi
         nonlocal duplicates
         if manifest.generation != planned.generation:
             raise StoreError(f"{store.location} was replaced or got a new vocabulary while this job ran; run it again")
-        view = View(manifest, store.part)
+        view = store.view_of(manifest)
         files = [info for addition in additions for info in addition.files]
         dead = {image_id for addition in additions for image_id in addition.replaces}
         since_id = planned.next_id if manifest.relocated <= planned.number else None
@@ -56,7 +56,7 @@ def commit_additions(store: Store, planned: Manifest, additions: Sequence[Additi
 
 
 def with_removed(store: Store, manifest: Manifest, ids: Iterable[int]) -> Manifest:
-    view = View(manifest, store.part)
+    view = store.view_of(manifest)
     new = np.unique(np.fromiter(ids, np.int64))
     if not len(new) or not len(new := new[~view.is_removed(new)]):
         return manifest
@@ -75,7 +75,7 @@ def remove_rows(store: Store, choose: Callable[[View], Sequence[int]]) -> int:
 
     def change(manifest: Manifest) -> Manifest:
         nonlocal images
-        view = View(manifest, store.part)
+        view = store.view_of(manifest)
         ids = np.unique(np.asarray(choose(view), np.int64))
         images = int(view.live[ids].sum())
         return with_removed(store, manifest, ids)
@@ -89,7 +89,7 @@ def update_rows(store: Store, updates: Mapping[int, Mapping[str, Any]]) -> None:
     ids = np.array(sorted(updates))
 
     def change(manifest: Manifest) -> Manifest:
-        view = View(manifest, store.part)
+        view = store.view_of(manifest)
         for ref in view.manifest.segments.overlapping(int(ids[0]), int(ids[-1]) + 1):
             if ids.searchsorted(ref.first_id) < ids.searchsorted(ref.end_id):
                 segment = view.segment(ref)
@@ -107,7 +107,7 @@ def rename_rows(store: Store, rename: Callable[[str], str]) -> int:
 
     def change(manifest: Manifest) -> Manifest:
         nonlocal moved
-        view, moved = View(manifest, store.part), 0
+        view, moved = store.view_of(manifest), 0
         for segment in view.segments:
             old = segment.catalogue.infos()
             new = [info._replace(path=rename(info.path)) for info in old]

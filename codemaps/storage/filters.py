@@ -46,10 +46,10 @@ class Column(NamedTuple):
 def matching_rows(view: "View", conditions: list[Condition]) -> np.ndarray:
     """The ids of the rows that pass, failed and removed ones included."""
     passed, seen = [np.empty(0, np.int64)], {"path"}
-    for segment in view.segments:
+    tables = view.each(lambda segment: [_column(segment.catalogue, c.column) for c in conditions], view.segments)
+    for segment, columns in zip(view.segments, tables, strict=True):
         keep = np.ones(segment.ref.rows, bool)
-        for condition in conditions:
-            column = _column(segment.catalogue, condition.column)
+        for condition, column in zip(conditions, columns, strict=True):
             keep &= _test(column, condition)
             if column.present.any():
                 seen.add(condition.column)

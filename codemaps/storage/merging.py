@@ -73,7 +73,7 @@ def swap(store: Store, run: Run, new: Sequence[SegmentRef], kept: np.ndarray) ->
         nonlocal swapped
         if not (swapped := _holds(manifest, run)):
             return manifest
-        tombstones = View(manifest, store.part).tombstones
+        tombstones = store.view_of(manifest).tombstones
         gone = (tombstones[0] >= first_id) & (tombstones[0] < end_id) & ~np.isin(tombstones[0], kept)
         if gone.any():
             manifest = with_tombstones(store, manifest, tombstones[:, ~gone])

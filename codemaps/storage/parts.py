@@ -6,7 +6,7 @@ import re
 import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -97,9 +97,10 @@ class Part:
         self._missing = missing
         self._memo: dict[Any, Any] = {}
 
-    @cached_property
+    @property
     def attributes(self) -> dict[str, Any]:
-        return json.loads(self._file(METADATA, self.ref.checksum))["attributes"]
+        # Python 3.11's cached_property would make threads that open different parts wait for each other.
+        return self.remember(METADATA, lambda: json.loads(self._file(METADATA, self.ref.checksum))["attributes"])
 
     @property
     def nbytes(self) -> int:

@@ -6,10 +6,12 @@ indexes would copy their codes into memory even when asked to map them.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from codemaps.storage.backend import Each
 from codemaps.storage.parts import Contents, Part
 from codemaps.storage.records import Seeds, sign_codes
 
@@ -57,11 +59,17 @@ def _signs(codes: np.ndarray) -> np.ndarray:
     return np.unpackbits(codes, axis=1, bitorder="little") * np.float32(2) - 1
 
 
+class _List(NamedTuple):
+    codes: np.ndarray
+    ids: np.ndarray
+    first_id: int  # to add to the ids
+
+
 class SeedIndex:
-    def __init__(self, shards: Sequence[tuple[int, Part]], recent: Sequence[Seeds]) -> None:
-        self._shards = shards
+    def __init__(self, shards: Sequence[tuple[int, Part]], recent: Sequence[Seeds], each: Each = map) -> None:
+        self._shards, self._each = shards, each
         recent = [piece for piece in recent if len(piece.ids)]
-        self._flat = [(*_joined(recent), 0)] if recent else []
+        self._flat = [_List(*_joined(recent), 0)] if recent else []
 
     def best_images(self, key: np.ndarray, count: int, eligible: np.ndarray, share: float) -> np.ndarray:
         """The ids, best first, of `count` images for which `eligible` is true, as it is for `share` of all ids."""
@@ -71,7 +79,8 @@ class SeedIndex:
         rescored = count * RESCORED_PER_IMAGE
         scanned = max(SCANNED_SEEDS, 8 * rescored) / share
         while True:
-            lists, whole = self._probe(query, scanned)
+            probed = list(self._each(partial(_probe, query, scanned), self._shards))
+            lists, whole = [*self._flat, *(one for some, _ in probed for one in some)], all(done for _, done in probed)
             codes, ids = _nearest(code, lists, eligible if share < 0.9 else None, rescored)
             table = (query.reshape(-1, 8) @ _BITS_OF_BYTE.T).ravel()  # the query's sum over each byte's set bits
             scores = table.take(codes + np.arange(0, len(table), 256)) @ np.ones(code.size, np.float32)
@@ -82,32 +91,28 @@ class SeedIndex:
                 return images[:count]
             rescored, scanned = rescored * 4, scanned * 4
 
-    def _probe(self, query: np.ndarray, scanned: float) -> tuple[list[tuple[np.ndarray, np.ndarray, int]], bool]:
-        """The lists to scan, as codes, ids and what to add to the ids; and whether they are all there are."""
-        width = len(query) // 8
-        lists, whole = list(self._flat), True
-        for first_id, part in self._shards:
-            centroids = part.remember("centroids", lambda part=part: part.array("centroids"))  # type: ignore[misc]
-            order = np.argsort(centroids @ -query)
-            starts, ends, _ = part.index("lists").T
-            probed = order[: (ends - starts)[order].cumsum().searchsorted(scanned * (width + 4)) + 1]
-            whole &= len(probed) == len(order)
-            for item in part.items("lists", probed):
-                size = len(item) // (width + 4)
-                codes = np.ndarray((size, width), np.uint8, item)
-                lists.append((codes, np.ndarray(size, np.uint32, item, codes.size), first_id))
-        return lists, whole
+
+def _probe(query: np.ndarray, scanned: float, shard: tuple[int, Part]) -> tuple[list[_List], bool]:
+    """The lists of a shard to scan, and whether they are all that it has."""
+    (first_id, part), width, lists = shard, len(query) // 8, []
+    order = np.argsort(part.remember("centroids", lambda: part.array("centroids")) @ -query)
+    starts, ends, _ = part.index("lists").T
+    probed = order[: (ends - starts)[order].cumsum().searchsorted(scanned * (width + 4)) + 1]
+    for item in part.items("lists", probed):
+        codes = np.ndarray((len(item) // (width + 4), width), np.uint8, item)
+        lists.append(_List(codes, np.ndarray(len(codes), np.uint32, item, codes.size), first_id))
+    return lists, len(probed) == len(order)
 
 
 def _nearest(
-    code: np.ndarray, lists: Sequence[tuple[np.ndarray, np.ndarray, int]], eligible: np.ndarray | None, count: int
+    code: np.ndarray, lists: Sequence[_List], eligible: np.ndarray | None, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The codes and ids of at least `count` seeds nearest to `code` by Hamming distance, or of all."""
     import faiss
 
     if eligible is not None:
         kept = (np.flatnonzero(eligible[first_id:].take(ids)) for _, ids, first_id in lists)
-        lists = [(codes[rows], ids[rows], first_id) for rows, (codes, ids, first_id) in zip(kept, lists, strict=True)]
+        lists = [_List(codes[rows], ids[rows], first) for rows, (codes, ids, first) in zip(kept, lists, strict=True)]
     bounds = np.cumsum([0, *(len(ids) for _, ids, _ in lists)])
     distances = np.empty(bounds[-1], np.int32)
     pointer, hammings = faiss.swig_ptr(code), faiss.hammings  # type: ignore[attr-defined]

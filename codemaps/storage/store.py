@@ -82,6 +82,9 @@ class Store:
             assert self._view
             return self._view
 
+    def view_of(self, manifest: Manifest) -> View:
+        return View(manifest, self.part, self.backend.each)
+
     def snapshot(self) -> Snapshot:
         return Snapshot(self.view(), self._successor)
 
@@ -91,7 +94,7 @@ class Store:
         if view.manifest.generation != old.generation:
             later = range(old.number + 1, view.manifest.number)
             count = bisect_left(later, True, key=lambda number: self.manifest(number).generation != old.generation)
-            return View(self.manifest(later[count - 1]), self.part) if count else None
+            return self.view_of(self.manifest(later[count - 1])) if count else None
         return view if view.manifest.number > old.number else None
 
     def part(self, ref: PartRef) -> Part:
@@ -158,7 +161,7 @@ class Store:
                     self._parts.pop(ref, None)
                 self.backend.release(*(ref.path for ref in (*retired, *self._lately_retired)))
                 self._lately_retired += retired
-        self._view, self._version = View(manifest, self.part), self.log.version(manifest.number)
+        self._view, self._version = self.view_of(manifest), self.log.version(manifest.number)
 
     def _missing(self, ref: PartRef, key: str) -> Exception:
         """A missing file is damage only if the newest manifest still counts on it."""

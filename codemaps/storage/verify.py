@@ -39,7 +39,7 @@ def verify(store: Store, *, repair: bool = False) -> Verification:
     damaged: set[PartRef] = set()
     while True:
         with suppress(StaleError):  # merged away meanwhile: check what took its place
-            view = View(store.view().manifest, store.open_part)
+            view = View(store.view().manifest, store.open_part, store.backend.each)
             for ref in sorted(view.manifest.parts() - checked):
                 try:
                     store.open_part(ref).check()

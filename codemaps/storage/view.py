@@ -1,13 +1,16 @@
 """The rows of one manifest: which exist, which are live, and where each lies."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import compress
+from operator import attrgetter, not_
 from typing import Any
 
 import numpy as np
 
 from codemaps.errors import NotFoundError
-from codemaps.storage.catalogue import ImageInfo, path_keys
+from codemaps.storage.backend import Each
+from codemaps.storage.catalogue import Catalogue, ImageInfo, path_keys
 from codemaps.storage.filters import Where, matching_rows, parse_where
 from codemaps.storage.manifest import Manifest, SegmentRef
 from codemaps.storage.parts import Part, PartRef
@@ -16,8 +19,9 @@ from codemaps.storage.segment import Segment
 
 
 class View:
-    def __init__(self, manifest: Manifest, open_part: Callable[[PartRef], Part]) -> None:
+    def __init__(self, manifest: Manifest, open_part: Callable[[PartRef], Part], each: Each) -> None:
         self.manifest = manifest
+        self.each = each
         self._open_part = open_part
         self._last_filter = "", np.empty(0, np.int64)
 
@@ -27,6 +31,9 @@ class View:
     @cached_property
     def segments(self) -> list[Segment]:
         return [self.segment(ref) for ref in self.manifest.segments]
+
+    def catalogues(self, segments: Sequence[Segment]) -> Iterable[Catalogue]:
+        return self.each(attrgetter("catalogue"), segments)
 
     @cached_property
     def tombstones(self) -> np.ndarray:
@@ -44,11 +51,11 @@ class View:
     def live(self) -> np.ndarray:
         """One bool an id: whether it is an image that searches should see."""
         live = np.zeros(self.manifest.next_id, bool)
-        for segment in self.segments:
-            if segment.dense and not segment.ref.failed:
-                live[segment.ref.first_id : segment.ref.end_id] = True
-            else:
-                live[segment.catalogue.ids] = ~segment.catalogue.failed
+        whole = [segment.dense and not segment.ref.failed for segment in self.segments]
+        for segment in compress(self.segments, whole):
+            live[segment.ref.first_id : segment.ref.end_id] = True
+        for catalogue in self.catalogues(list(compress(self.segments, map(not_, whole)))):
+            live[catalogue.ids] = ~catalogue.failed
         live[self.tombstones[0]] = False
         return live
 
@@ -61,10 +68,13 @@ class View:
         shards = self.manifest.shards
         starts, ends = [0, *(shard.end_id for shard in shards)], [*(shard.first_id for shard in shards), 1 << 62]
         gaps = [(start, end) for start, end in zip(starts, ends, strict=True) if start < end]
-        recent = [
-            self.segment(ref).seeds_between(*gap) for gap in gaps for ref in self.manifest.segments.overlapping(*gap)
-        ]
-        return SeedIndex([(shard.first_id, self._open_part(shard.part)) for shard in shards], recent)
+        spans = [(self.segment(ref), *gap) for gap in gaps for ref in self.manifest.segments.overlapping(*gap)]
+        recent = list(self.each(lambda span: Segment.seeds_between(*span), spans))
+        return SeedIndex([(shard.first_id, self._open_part(shard.part)) for shard in shards], recent, self.each)
+
+    @cached_property
+    def _all_catalogues(self) -> list[Catalogue]:
+        return list(self.catalogues(self.segments))
 
     @cached_property
     def _first_ids(self) -> np.ndarray:
@@ -76,15 +86,19 @@ class View:
         homes: dict[int, list[int]] = {}
         for place, home in enumerate(self._first_ids.searchsorted(ids, "right").tolist()):
             homes.setdefault(home - 1, []).append(place)
-        results = [None] * len(ids)
-        for home, places in homes.items():
+
+        def read_home(home: int) -> list[Any]:
             try:
                 if home < 0:
-                    raise KeyError(ids[places[0]])
-                rows = self.segments[home].rows_of(ids[places])
+                    raise KeyError(ids[homes[home][0]])
+                rows = self.segments[home].rows_of(ids[homes[home]])
             except KeyError as error:
                 raise NotFoundError(f"no image has the id {error.args[0]}; it may have been removed") from None
-            for place, result in zip(places, read(self.segments[home], rows), strict=True):
+            return read(self.segments[home], rows)
+
+        results = [None] * len(ids)
+        for places, found in zip(homes.values(), self.each(read_home, list(homes)), strict=True):
+            for place, result in zip(places, found, strict=True):
                 results[place] = result
         return results
 
@@ -92,11 +106,8 @@ class View:
         """The rows, pages and failures included, that these paths have; only those from `since_id` on, if given."""
         keys, wanted = path_keys(paths), set(paths)
         found: dict[str, list[ImageInfo]] = {}
-        segments = (
-            self.segments if since_id is None else map(self.segment, self.manifest.segments.overlapping(since_id))
-        )
-        for segment in segments:
-            catalogue = segment.catalogue
+        later = self.manifest.segments.overlapping(since_id or 0)
+        for catalogue in self._all_catalogues if since_id is None else self.catalogues([*map(self.segment, later)]):
             if len(rows := catalogue.rows_with(keys)):
                 for info in catalogue.infos(rows[~self.is_removed(catalogue.ids[rows])]):
                     if info.path in wanted and info.id >= (since_id or 0):

@@ -1,6 +1,7 @@
 """Stores and sources on a real MinIO, which these tests start on loopback."""
 
 import shutil
+import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 
 import codemaps
 from codemaps.remote import Options, connect_bucket
+from codemaps.storage.backend import Bucket
 from codemaps.storage.sharding import build_shard
 from tests.support import SECRET, colour_index, contents, minio, write_photos, write_shard
 
@@ -42,6 +44,23 @@ def test_a_store_in_a_bucket_equals_one_on_disk(options, place, tmp_path, client
     assert contents(indexes[0]) == contents(codemaps.open(f"{place}/my store/", storage_options=options))
     bucket = connect_bucket("bucket", Options(options))
     assert not any(SECRET.encode() in bytes(bucket.get(item["path"]).bytes()) for item in bucket.list().collect())
+
+
+def test_segments_in_a_bucket_are_opened_and_read_at_the_same_time(options, place, tmp_path, client, monkeypatch):
+    photos, writer = write_photos(tmp_path / "photos", 3), colour_index(place, storage_options=options)
+    for photo in photos:
+        writer.add(photo, client=client)
+    snapshot, together = codemaps.open(place, storage_options=options).collection.snapshot, threading.Barrier(3)
+    expected = writer.collection.snapshot.read([2, 0, 1]).codes
+    for name in ("get", "get_ranges"):
+
+        def wait_for_the_others(*arguments, read=getattr(Bucket, name)):  # noqa: B008
+            together.wait(timeout=20)
+            return read(*arguments)
+
+        monkeypatch.setattr(Bucket, name, wait_for_the_others)
+    assert snapshot.read([2, 0, 1]).codes.tobytes() == expected.tobytes()
+    assert [info.path for info in snapshot.infos([0, 1, 2])] == photos
 
 
 def test_sources_in_a_bucket(options, place, tmp_path, client):
