@@ -1,7 +1,7 @@
 """How the arguments of a sweep's methods are read, by a local sweep and by a server's client alike."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,8 @@ def class_columns(sweep: str, known: Mapping[int, str], classes: Classes) -> lis
         return list(range(len(known)))
     columns: dict[Any, int] = {key: column for keys in (known, known.values()) for column, key in enumerate(keys)}
     wanted = list(classes) if isinstance(classes, Iterable) and not isinstance(classes, str) else [classes]
-    if (unknown := [name for name in wanted if name not in columns]) or not wanted:
+    unknown = [name for name in wanted if not isinstance(name, Hashable) or name not in columns]
+    if unknown or not wanted:
         problem = f"the sweep {sweep!r} has no class {unknown[0]!r}" if unknown else "the list of classes is empty"
         some = ", ".join(list(known.values())[:30]) + ", ..." * (len(known) > 30)
         raise InputError(f"{problem}; choose from {some}")

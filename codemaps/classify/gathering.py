@@ -82,7 +82,7 @@ def _chosen_paths(images: Images, indexed: Mapping[str, int]) -> list[str]:
     """From paths, folders, bare names such as `cow` or `cow.jpg`, or a text file or table that lists those."""
     names = [os.fspath(name) for name in ([images] if isinstance(images, str | os.PathLike) else images)]
     if len(names) == 1 and (suffix := Path(names[0]).suffix.lower()) in MANIFEST_SUFFIXES:
-        listing = Path(names[0])
+        listing = Path(names[0]).expanduser()
         listed = [_VOC_FLAG.sub("", name) for name, _ in read_manifest(listing, suffix)]
         names = [str(listing.parent / n) if "://" not in n and (listing.parent / n).is_file() else n for n in listed]
     paths, loose = [], []
@@ -90,7 +90,7 @@ def _chosen_paths(images: Images, indexed: Mapping[str, int]) -> list[str]:
         path = canonical(name)
         if path in indexed:
             paths.append(path)
-        elif Path(name).is_dir() or name.endswith("/"):
+        elif Path(path).is_dir() or name.endswith("/"):
             paths += [candidate for candidate in indexed if is_under(candidate, path.rstrip("/"))]
         elif Path(name).is_absolute() or "://" in name:
             raise NotFoundError(f"{path} is not in the index; add it first")
@@ -98,7 +98,8 @@ def _chosen_paths(images: Images, indexed: Mapping[str, int]) -> list[str]:
             loose.append(name)
     matched = match_names([(name, "", "") for name in loose], indexed) if loose else {}
     if missing := sorted(set(range(len(loose))) - set(matched.values())):
-        raise NotFoundError(f"{_some([loose[number] for number in missing])} not in the index; add the images first")
+        absent = _some([loose[number] for number in missing])
+        raise NotFoundError(f"no indexed image or folder is named {absent}; check the names, or add the images first")
     return list(dict.fromkeys([*paths, *matched]))
 
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -132,7 +133,7 @@ class ClassifyMethods:
         examples = gather(collection, labels, images, format)
         if subject is None:
             return evaluate_search(examples, self.search, checked_integer("queries", queries, 1, 10**6))  # type: ignore[attr-defined]
-        if isinstance(subject, str) and (subject in self.sweeps or not os.path.exists(subject)):  # noqa: PTH110
+        if isinstance(subject, str) and (subject in self.sweeps or not Path(subject).expanduser().exists()):
             subject = self.sweeps[subject]
         if isinstance(subject, Sweep):
             return evaluate_model(examples, subject.model, subject.answers)

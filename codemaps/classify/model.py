@@ -131,7 +131,7 @@ class Model(ABC):
 
     def save(self, path: str | os.PathLike, *, overwrite: bool = False) -> None:
         """Write one .npz file, whole or not at all. It replaces an earlier model, and other files only if told to."""
-        target = Path(path)
+        target = Path(path).expanduser()
         if target.exists() and not overwrite:
             try:
                 load_model(target)
@@ -171,8 +171,9 @@ def paint_lexes(collection: "Collection", image_id: int, values: np.ndarray) -> 
 def load_model(source: str | os.PathLike | bytes) -> Model:
     """Read what `Model.save` wrote. Nothing in the file is executed."""
     name = "the stored model" if isinstance(source, bytes) else os.fspath(source)
+    file = io.BytesIO(source) if isinstance(source, bytes) else Path(source).expanduser()
     try:
-        with zipfile.ZipFile(io.BytesIO(source) if isinstance(source, bytes) else source) as archive:
+        with zipfile.ZipFile(file) as archive:
             if sum(member.file_size for member in archive.infolist()) > _MAX_BYTES:
                 raise ValueError(f"it is over {_MAX_BYTES >> 30} GiB")
             header = json.loads(archive.read("model.json"))

@@ -105,13 +105,13 @@ class Sweep:
         from codemaps.classify.pictures import heat_map
 
         answer = self._answer(image, page)
-        chances = answer.model.probability_maps(answer.collection, answer.id)[self._columns(name)[0]]
+        chances = answer.model.probability_maps(answer.collection, answer.id)[self._columns([name])[0]]
         return heat_map(answer.collection.photo(answer.info).pixels, chances)
 
     def top(self, name: Class, k: int = 10, min_score: float | None = None) -> Hits:
         """The images that score highest for a class, as hits that outline it."""
         collection, stored, model = self._state()
-        (column,), floor = self._columns(name), _floor(min_score)
+        (column,), floor = self._columns([name]), _floor(min_score)
         ids, scores = best_images(collection, stored, model, column, checked_integer("k", k, 1, 2**62))
         answers = stored_answers(collection, stored, model, ids[scores >= floor])
         return Hits(answer.hit(column, score) for answer, score in zip(answers, scores, strict=False))

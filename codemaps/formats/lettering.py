@@ -7,6 +7,7 @@ from PIL import Image
 
 from codemaps.formats.text import encodable
 
+_WEIGHT = 400
 _MARGIN = 3  # around the letters, for an outline
 
 
@@ -15,10 +16,13 @@ def lettering(text: str, size: int, max_width: int = 2000) -> Image.Image:
     import cv2
 
     font, line = cv2.FontFace("sans"), " ".join(unicodedata.normalize("NFC", encodable(text)).split())[-200:]
-    while (width := cv2.getTextSize((0, 0), line, (0, 0), font, size)[2] + 2 * _MARGIN) > max_width and line[4:]:
+    while True:
+        width = cv2.getTextSize((0, 0), line, (0, 0), font, size, _WEIGHT)[2] + 2 * _MARGIN
+        if width <= max_width or len(line) <= 4:
+            break
         line = "..." + line[4:]
     mask = np.zeros((size * 5 // 4 + 2 * _MARGIN, width), np.uint8)
-    cv2.putText(mask, line, (_MARGIN, _MARGIN + size), (255,), font, size)
+    cv2.putText(mask, line, (_MARGIN, _MARGIN + size), (255,), font, size, _WEIGHT)
     return Image.fromarray(mask)
 
 

@@ -32,16 +32,16 @@ def read_mask(mask: Any, size: Size | None = None, orientation: int = 1, id: int
     `mask` is an array, an image (path, bytes or PIL), a COCO RLE or annotation, a LabelMe shape, or a COCO or
     LabelMe file. `id` picks one of several: an id of a label map, a COCO annotation's id, or a LabelMe label.
     """
-    if isinstance(mask, os.PathLike):
-        mask = Path(mask)
-    if isinstance(mask, str | Path) and Path(mask).suffix.lower() == ".json":
+    if isinstance(mask, str | os.PathLike):
+        mask = Path(mask).expanduser()
+    if isinstance(mask, Path) and mask.suffix.lower() == ".json":
         with malformed(mask, "COCO or LabelMe"):
             region = _from_annotation(read_json(mask), size, orientation, id)
     elif isinstance(mask, Mapping):
         with malformed("the annotation", "COCO or LabelMe"):
             region = _from_annotation(mask, size, orientation, id)
     else:
-        region = _from_pixels(mask if isinstance(mask, str | Path | bytes | Image.Image) else _as_array(mask), id)
+        region = _from_pixels(mask if isinstance(mask, Path | bytes | Image.Image) else _as_array(mask), id)
     return region if size is None else fit_to_photo(region, size, orientation, "the mask")
 
 

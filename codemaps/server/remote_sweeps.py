@@ -71,11 +71,11 @@ class RemoteSweep:
         return np.array(scores, np.float32)
 
     def heat_map(self, image: Photo, name: Class, page: int = 0) -> Image.Image:
-        asked = {"name": self.name, "id": self._id(image, page), "label": self._names(name)[0]}
+        asked = {"name": self.name, "id": self._id(image, page), "label": self._name(name)}
         return Image.fromarray(self._connection.picture("sweeps/heat", **asked))
 
     def top(self, name: Class, k: int = 10, min_score: float | None = None) -> Hits:
-        asked = {"name": self.name, "label": self._names(name)[0], "k": k, "min_score": min_score}
+        asked = {"name": self.name, "label": self._name(name), "k": k, "min_score": min_score}
         return Hits(map(self._connection.hit, self._connection.json("sweeps/top", compact=True, **asked)["hits"]))
 
     def findings(self, classes: Classes = None, min_score: float | None = None) -> Iterator[Finding]:
@@ -103,9 +103,10 @@ class RemoteSweep:
             raise UnknownSweepError(f"the server has no sweep {self.name!r}; it has {', '.join(headers) or 'none'}")
         return headers[self.name]
 
+    def _name(self, name: Class) -> str:
+        return name if isinstance(name, str) else self._names([name])[0]
+
     def _names(self, classes: Classes) -> list[str]:
-        if isinstance(classes, str):
-            return [classes]
         known = self.classes
         names = list(known.values())
         return [names[column] for column in class_columns(self.name, known, classes)]

@@ -131,7 +131,7 @@ def test_labels_and_images_without_their_match_are_named(own, blocks):
     with pytest.raises(InputError, match="names an indexed image"):
         own.train({"elsewhere.png": "red"})
     for missing in ("elsewhere.png", blocks.labels / "00.png"):
-        with pytest.raises(NotFoundError, match="not in the index"):
+        with pytest.raises(NotFoundError, match=r"not in the index|no indexed image or folder is named elsewhere"):
             own.train(blocks.tags, images=[missing])
 
 
@@ -161,6 +161,7 @@ def test_training_on_dask_gives_the_same_model(own, blocks, client):
         ({"labels": None, "weights": np.ones((2, 32)), "classes": ["a", "a"]}, "distinct"),
         ({"labels": {"00.png": "red", "03.png": "red"}}, "nothing to tell apart"),
         ({"labels": {"00.png": "red", "01.png": "green"}, "task": "segment"}, "tags"),
+        ({"labels": {"00.png": "red", "01.png": None}}, "label of 01.png is None"),
         ({"labels": []}, "one or more hits"),
     ],
 )
@@ -189,3 +190,14 @@ def test_model_files_hold_no_pickles_and_harm_no_other_file(own, blocks, tmp_pat
     for damaged in (pickled.getvalue(), model.to_bytes()[:-40], b""):
         with pytest.raises(InputError, match="not a sound"):
             codemaps.load_model(damaged)
+
+
+def test_a_tilde_is_the_home_folder(own, blocks, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "some.txt").write_text("\n".join(path.name for path in blocks.photos[:12]))
+    own.train(blocks.tags, images="~/some.txt").save("~/model.npz")
+    assert (tmp_path / "model.npz").exists()
+    assert own.evaluate(blocks.tags, "~/model.npz")["map"] == 1
+    np.save(tmp_path / "mask.npy", np.eye(3, dtype=bool))
+    assert np.array_equal(codemaps.read_mask("~/mask.npy"), np.eye(3))

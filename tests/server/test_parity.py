@@ -128,6 +128,8 @@ def test_sweeps(either, local, scenes, tmp_path):
     assert "other" not in either.sweeps
     with pytest.raises(codemaps.InputError, match="no class 'cow'"):
         sweep.top("cow")
+    with pytest.raises(codemaps.InputError, match="no class"):
+        sweep.top(["cup", "cat"])
 
 
 def test_rescoring_and_heat_maps(either, local, scenes):

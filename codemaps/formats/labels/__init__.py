@@ -63,6 +63,8 @@ def _from_mapping(labels: dict[str, Any]) -> Labels:
             return Path(label).suffix.lower() in MAP_SUFFIXES
         return isinstance(label, Image.Image) or np.ndim(label) > 1
 
+    if unlabelled := [name for name, label in labels.items() if label is None]:
+        raise InputError(f"the label of {unlabelled[0]} is None; leave the image out, or give [] if it shows no class")
     kinds = set(map(is_map, labels.values()))
     if len(kinds) != 1:
         raise InputError("give every image a label map, or every image a class name or a list of them")
