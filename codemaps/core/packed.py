@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from codemaps.core.bases import Bases
+from codemaps.core.kernel import kernel
 from codemaps.core.quantiser import EXACT, dequantise, quantise
 from codemaps.core.units import unit
 
@@ -40,7 +41,7 @@ class PackedCodemaps:
         rank: int = 0,
     ) -> "PackedCodemaps":
         """Compress one image's (lexes, D) encodings, and `gram` unless it is to be derived from the codes."""
-        lexes, dims = vectors.shape
+        dims = vectors.shape[1]
         bases = Bases.none(bits, dims)
         if rank and dims >= _FEWEST_DIMS_PER_RANK * rank and bits != EXACT:
             bases = Bases.fit(vectors, rank, bits)
@@ -49,8 +50,7 @@ class PackedCodemaps:
         norms, cosines = np.empty(0, np.float32), np.empty(0, np.int8)
         if gram is not None:
             norms = np.sqrt(np.maximum(gram.diagonal(), 0)).astype(np.float32)
-            inverse = 1 / np.maximum(norms, 1e-15)
-            cosines = np.rint((gram * inverse * inverse[:, None])[_upper(lexes)].clip(-1, 1) * 127).astype(np.int8)
+            cosines = _upper_cosines(np.ascontiguousarray(gram, np.float32), 1 / np.maximum(norms, 1e-15))
         starts, edge_starts, cosine_starts = (np.array([0, len(part)]) for part in (codes, edges, cosines))
         return cls(bits, dims, starts, codes, scales, areas, edge_starts, edges, norms, cosine_starts, cosines, bases)
 
@@ -93,9 +93,17 @@ class PackedCodemaps:
             return None
         norms = self.norms[self.lexes_of(image)]
         upper = np.zeros((len(norms), len(norms)), np.float32)
-        upper[_upper(len(norms))] = self.cosines[self.cosine_starts[image] : self.cosine_starts[image + 1]]
+        upper[~np.tri(len(norms), dtype=bool)] = self.cosines[self.cosine_starts[image] : self.cosine_starts[image + 1]]
         return ((upper + upper.T) / 127 + np.eye(len(norms), dtype=np.float32)) * norms * norms[:, None]
 
 
-def _upper(lexes: int) -> np.ndarray:
-    return ~np.tri(lexes, dtype=bool)
+@kernel
+def _upper_cosines(gram: np.ndarray, inverse_norms: np.ndarray) -> np.ndarray:
+    cosines, at, most = np.empty(len(gram) * (len(gram) - 1) // 2, np.int8), 0, np.float32(127)
+    for lex in range(len(gram)):
+        row, others, out = gram[lex, lex + 1 :], inverse_norms[lex + 1 :], cosines[at:]
+        for other in range(len(row)):
+            level = row[other] * others[other] * inverse_norms[lex] * most
+            out[other] = np.int32(np.rint(min(max(level, -most), most)))
+        at += len(row)
+    return cosines

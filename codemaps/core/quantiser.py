@@ -5,6 +5,8 @@ from bit (d // width) * bits up, so one shift and mask of the row gives a contig
 Level q stands for (q - (2**bits - 1) / 2) * scale. With `bits` = 32 a row is the float32 values themselves.
 """
 
+from functools import cache
+
 import numpy as np
 
 from codemaps.core.kernel import kernel
@@ -23,9 +25,13 @@ def spread(vectors: np.ndarray, seed: int = 0) -> np.ndarray:
     """A fixed random rotation of the rows. The quantiser has no level for zero and expects evenly spread values."""
     from scipy.fft import dct
 
-    # Stores depend on these signs, and RandomState's stream never changes.
-    signs = np.random.RandomState(seed).choice(np.array([-1, 1], np.float32), vectors.shape[1])
-    return dct(vectors * signs, norm="ortho")
+    return dct(vectors * _signs(vectors.shape[1], seed), norm="ortho")
+
+
+@cache
+def _signs(count: int, seed: int) -> np.ndarray:
+    """Stores depend on these, and RandomState's stream never changes."""
+    return np.random.RandomState(seed).choice(np.array([-1, 1], np.float32), count)
 
 
 def quantise(vectors: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray]:
@@ -33,14 +39,8 @@ def quantise(vectors: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray]:
     count, dims = vectors.shape
     if bits == EXACT:
         return np.ascontiguousarray(vectors, np.float32).view(np.uint8), np.ones(count, np.float32)
-    top, width = 2**bits - 1, code_width(dims, bits)
-    norms = np.linalg.norm(vectors, axis=1)
-    steps = np.maximum(norms, 1e-30) * (_STEPS[bits] / dims**0.5)
-    levels = np.zeros((count, width * 8 // bits), np.uint8)
-    levels[:, :dims] = np.clip(np.rint(vectors / steps[:, None] + top / 2), 0, top)
-    shifts = np.arange(0, 8, bits, dtype=np.uint8)[:, None]
-    codes = np.bitwise_or.reduce(levels.reshape(count, 8 // bits, width) << shifts, axis=1)
-    return codes, (norms / np.linalg.norm(levels[:, :dims] - np.float32(top / 2), axis=1)).astype(np.float32)
+    codes = np.zeros((count, code_width(dims, bits)), np.uint8)
+    return codes, _round(np.ascontiguousarray(vectors, np.float32), _STEPS[bits] / dims**0.5, bits, codes)
 
 
 def dequantise(codes: np.ndarray, scales: np.ndarray, bits: int, dims: int) -> np.ndarray:
@@ -48,6 +48,26 @@ def dequantise(codes: np.ndarray, scales: np.ndarray, bits: int, dims: int) -> n
     if bits == EXACT:
         return codes.view(np.float32)
     return np.ascontiguousarray(_unpack(codes, scales, bits)[:, :dims])
+
+
+@kernel
+def _round(vectors: np.ndarray, step: float, bits: int, codes: np.ndarray) -> np.ndarray:
+    """Fill the zeroed `codes`, with levels that are `step` times a row's length apart, and give the scales."""
+    (count, dims), width, top = vectors.shape, codes.shape[1], np.float32((1 << bits) - 1)
+    scales, middle = np.empty(count, np.float32), top / np.float32(2)
+    for row in range(count):
+        square, rounded_square = 0.0, np.float32(0)
+        for dim in range(dims):
+            square += np.float64(vectors[row, dim]) ** 2
+        inverse = np.float32(1 / max(np.sqrt(square) * step, 1e-30))
+        for plane in range(8 // bits):
+            values, gain = vectors[row, plane * width : (plane + 1) * width], np.float32(1 << plane * bits)
+            for byte in range(len(values)):
+                level = min(max(np.rint(values[byte] * inverse + middle), np.float32(0)), top)
+                codes[row, byte] |= np.uint8(np.int32(level * gain))
+                rounded_square += (level - middle) * (level - middle)
+        scales[row] = np.sqrt(square / rounded_square)
+    return scales
 
 
 @kernel
