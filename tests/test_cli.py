@@ -44,6 +44,7 @@ def test_upkeep_commands(run, client, tmp_path):
     assert run("remove", "s", "old/0002.png")[1] == "1 image removed\n"
     (tmp_path / "old").rename(tmp_path / "new")
     assert run("relocate", "s", "old", "new")[1] == "2 images relocated\n"
+    assert "lies under s3://bucket/old;" in run("relocate", "s", "s3://bucket/old", "new")[0]
     assert "--retention 0" in run("compact", "s")[2]
     assert run("compact", "s", "--retention", "0")[2] == ""
     assert run("verify", "s")[:2] == (0, "ok: 2 images\n")
@@ -58,6 +59,7 @@ def test_upkeep_commands(run, client, tmp_path):
     ("arguments", "message"),
     [
         (["info", "s"], "there is no store at"),
+        (["search", "s", "a.jpg", "--all", "-k", "3"], "not both"),
         (["index", "s", "typo"], "the source typo does not exist"),
         (["index", "s", ".", "--encoder", "sift"], "there is no encoder 'sift'"),
         (["index", "s", ".", "--encoder", "fisher", "--set", "lexes"], "NAME=VALUE"),

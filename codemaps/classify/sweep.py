@@ -119,7 +119,7 @@ class Sweep:
     def answers(self, ids: np.ndarray | None = None) -> Iterator[Answer]:
         collection, stored, model = self._state()
         if ids is not None and len(missing := np.setdiff1d(ids, stored.ids)):
-            raise self._not_swept(collection, int(missing[0]))
+            raise self._not_swept(collection, int(missing[0]), ", or choose only swept ones with images= (--images)")
         return stored_answers(collection, stored, model, self.ids() if ids is None else ids)
 
     def findings(self, classes: Classes = None, min_score: float | None = None) -> Iterator[Finding]:
@@ -171,9 +171,10 @@ class Sweep:
             raise self._not_swept(collection, image_id)
         return next(stored_answers(collection, stored, model, np.array([image_id])))
 
-    def _not_swept(self, collection: "Collection", image_id: int) -> NotFoundError:
+    def _not_swept(self, collection: "Collection", image_id: int, otherwise: str = "") -> NotFoundError:
         path = collection.snapshot.info(image_id).path
-        return NotFoundError(f"the sweep {self.name!r} does not hold {path} yet; run it again to add new images")
+        remedy = f"run it again to add new images{otherwise}"
+        return NotFoundError(f"the sweep {self.name!r} does not hold {path} yet; {remedy}")
 
     def _columns(self, classes: Classes) -> list[int]:
         return class_columns(self.name, self.classes, classes)

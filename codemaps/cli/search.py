@@ -27,7 +27,7 @@ def search(
     point: Annotated[str | None, typer.Option(metavar="X,Y", help="Find the object under this point.")] = None,
     polygon: Annotated[str | None, typer.Option(metavar="X,Y,X,Y,...", help="Find what this outlines.")] = None,
     page: Annotated[int, typer.Option(help="The page of a TIFF, from 0.")] = 0,
-    k: Annotated[int, typer.Option("-k", help="How many images to give.")] = 10,
+    k: Annotated[int | None, typer.Option("-k", help="How many images to give. [default: 10]")] = None,
     every: Annotated[bool, typer.Option("--all", help="Give every match of at least --min-score.")] = False,
     min_score: Annotated[float | None, typer.Option(help="Leave out hits that score less.")] = None,
     where: Annotated[str | None, typer.Option(metavar="FILTER", help="As in 'camera = A and year >= 2020'.")] = None,
@@ -55,12 +55,15 @@ def search(
 
     if mask_id is not None and mask is None:
         raise InputError("--mask-id picks a region of a mask file; give that with --mask")
+    if every and k is not None:
+        raise InputError("give -k or --all, not both")
     if format is not None and out is None:
         raise InputError("--format says how to write --out; give that too")
     region = mask if mask_id is None else codemaps.read_mask(mask, id=mask_id)
     query = codemaps.Query(image, region, _numbers(box), _numbers(point), _numbers(polygon), page)
     index: Any = codemaps.connect(store, token) if is_web(store) else open_index(store, storage_options, source_options)
-    options = {"k": None if every else k, "min_score": min_score, "where": where, "shortlist": shortlist}
+    options = {"k": None} if every else given(k=k)
+    options |= {"min_score": min_score, "where": where, "shortlist": shortlist}
     options |= {"min_area": min_area, "max_area": max_area, "distinct": distinct, "snap": snap}
     options |= {"complete": not greedy, "exhaustive": exhaustive, "include_query": include_query}
     hits = index.search(query, **options, **given(client=scheduler))
@@ -94,6 +97,6 @@ def _numbers(text: str | None) -> Any:
 def _table(hits: Iterable["Hit"]) -> Iterable[str]:
     for rank, hit in enumerate(hits, 1):
         if rank == 1:
-            yield f"{'#':>4}  score  segments  {'box':<23}  path"
+            yield f"{'#':>4}   score  segments  {'box':<23}  path"
         box, page = ",".join(map(str, hit.box)), f" (page {hit.page})" if hit.page else ""
-        yield f"{rank:>4}  {hit.score:5.3f}  {len(hit.shapes):>8}  {box:<23}  {printable(hit.path)}{page}"
+        yield f"{rank:>4}  {hit.score:6.3f}  {len(hit.shapes):>8}  {box:<23}  {printable(hit.path)}{page}"
