@@ -3,62 +3,23 @@
 import numpy as np
 
 from codemaps.core.kernel import kernel
+from codemaps.core.runs import Runs
 
 _OWN_LEX = 0.3  # a stray piece of this share of the mean cluster's area becomes a lex of its own
 
 
-@kernel
 def connect_clusters(clusters: np.ndarray, planes: np.ndarray, count: int, limit: int) -> np.ndarray:
     """(height, width) uint16 labels: at most `limit` 4-connected lexes, numbered in raster order.
 
     `clusters` holds ids below `count`, and `planes` is the (3, height, width) image. Each cluster keeps its largest
     piece, and small strays join the neighbour nearest in colour.
     """
-    height, width = clusters.shape
-    runs = _runs(clusters)
-    parents, borders = _pieces(runs, clusters)
-    areas, colours = np.zeros(len(runs), np.int64), np.zeros((len(runs), 3), np.float32)
-    for run in range(len(runs)):
-        y, start, stop = runs[run]
-        piece = parents[run]
-        areas[piece] += stop - start
-        for plane in range(3):
-            colours[piece, plane] += planes[plane, y, (start + stop) // 2] * (stop - start)
-    largest = np.full(count, -1)
-    for piece in np.flatnonzero(areas):
-        for plane in range(3):
-            colours[piece, plane] /= areas[piece]
-        cluster = clusters[runs[piece, 0], runs[piece, 1]]
-        if largest[cluster] < 0 or areas[piece] > areas[largest[cluster]]:
-            largest[cluster] = piece
-    owners, spare = np.full(len(runs), -1), limit - count
-    for piece in np.flatnonzero(areas):
-        if piece == largest[clusters[runs[piece, 0], runs[piece, 1]]]:
-            owners[piece] = piece
-        elif spare and areas[piece] >= max(_OWN_LEX * height * width / count, 8):
-            owners[piece], spare = piece, spare - 1
+    runs = Runs.of(clusters)
+    pieces, sources, borders = _pieces(runs.labels, runs.touching())
+    areas, colours = _measure(runs.starts, pieces, len(sources), planes.reshape(3, -1))
+    owners = _owners(sources, areas, count, limit - count, max(_OWN_LEX * clusters.size / count, 8.0))
     _adopt_strays(owners, borders, colours)
-    labels, ids, lexes = np.empty((height, width), np.uint16), np.full(len(runs), -1), 0
-    for run in range(len(runs)):
-        owner = owners[parents[run]]
-        if ids[owner] < 0:
-            ids[owner], lexes = lexes, lexes + 1
-        labels[runs[run, 0], runs[run, 1] : runs[run, 2]] = ids[owner]
-    return labels
-
-
-@kernel
-def _runs(clusters: np.ndarray) -> np.ndarray:
-    """(runs, 3): row, start and stop, in raster order."""
-    height, width = clusters.shape
-    runs, count = np.empty((height * width, 3), np.int32), 0
-    for y in range(height):
-        row, start = clusters[y], 0
-        for x in range(1, width + 1):
-            if x == width or row[np.uint64(x)] != row[np.uint64(start)]:
-                runs[count, 0], runs[count, 1], runs[count, 2] = y, start, x
-                start, count = x, count + 1
-    return runs[:count]
+    return runs.painted(_renumber(owners).take(pieces))
 
 
 @kernel
@@ -70,28 +31,68 @@ def _root(parents: np.ndarray, run: int) -> int:
 
 
 @kernel
-def _pieces(runs: np.ndarray, clusters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each run's piece, named by the piece's first run, and the (pairs, 2) pieces that touch, with repeats."""
-    parents, borders = np.arange(len(runs)), np.empty((3 * len(runs), 2), np.int64)
-    count = above = 0
-    for run in range(len(runs)):
-        y, start, stop = runs[run]
-        if start:
-            borders[count, 0], borders[count, 1], count = run - 1, run, count + 1
-        while runs[above, 0] < y and runs[above, 1] < stop:
-            if clusters[y - 1, runs[above, 1]] == clusters[y, start]:
-                first, second = _root(parents, above), _root(parents, run)
-                parents[max(first, second)] = min(first, second)
-            else:
-                borders[count, 0], borders[count, 1], count = above, run, count + 1
-            if runs[above, 2] > stop:
-                break
-            above += 1
-    for run in range(len(runs)):
-        parents[run] = parents[parents[run]]
-    for pair in range(count):
-        borders[pair, 0], borders[pair, 1] = parents[borders[pair, 0]], parents[borders[pair, 1]]
-    return parents, borders[:count]
+def _pieces(clusters: np.ndarray, touching: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each run's piece, in raster order; each piece's cluster; and the (pairs, 2) pieces that touch, with repeats."""
+    joints, borders = np.empty_like(touching), np.empty_like(touching)
+    joined = apart = np.uint64(0)
+    for pair in range(len(touching)):  # sorted without a branch, which would be mispredicted
+        first, second = touching[pair, 0], touching[pair, 1]
+        joints[joined, 0], joints[joined, 1], borders[apart, 0], borders[apart, 1] = first, second, first, second
+        same = clusters[first] == clusters[second]
+        joined, apart = joined + np.uint64(same), apart + np.uint64(not same)
+    parents = np.arange(len(clusters)).astype(np.uint32)
+    for pair in range(joined):
+        first, second = _root(parents, joints[pair, 0]), _root(parents, joints[pair, 1])
+        parents[max(first, second)] = min(first, second)
+    pieces, sources, count = np.empty_like(parents), np.empty_like(clusters), 0
+    for run in range(len(clusters)):
+        pieces[run], sources[count] = count, clusters[run]
+        pieces[run] = pieces[parents[run]]
+        count += parents[run] == run
+    for pair in range(apart):
+        borders[pair, 0], borders[pair, 1] = pieces[borders[pair, 0]], pieces[borders[pair, 1]]
+    return pieces, sources[:count], borders[:apart]
+
+
+@kernel
+def _measure(starts: np.ndarray, pieces: np.ndarray, count: int, planes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each piece's area, and its colour as judged from the middles of its runs."""
+    areas, colours = np.zeros(count, np.int64), np.zeros((count, 3), np.float32)
+    for run in range(len(pieces)):
+        length, middle = starts[run + 1] - starts[run], np.uint64(starts[run] + starts[run + 1] >> 1)
+        areas[pieces[run]] += length
+        for plane in range(3):
+            colours[pieces[run], plane] += planes[plane, middle] * np.float32(length)
+    for piece in range(count):
+        for plane in range(3):
+            colours[piece, plane] /= areas[piece]
+    return areas, colours
+
+
+@kernel
+def _owners(sources: np.ndarray, areas: np.ndarray, clusters: int, spare: int, large: float) -> np.ndarray:
+    """Its own number for each cluster's largest piece and for up to `spare` other `large` ones, and else -1."""
+    largest, owners = np.full(clusters, -1), np.full(len(areas), -1)
+    for piece, cluster in enumerate(sources):
+        if largest[cluster] < 0 or areas[piece] > areas[largest[cluster]]:
+            largest[cluster] = piece
+    for piece, cluster in enumerate(sources):
+        if piece == largest[cluster]:
+            owners[piece] = piece
+        elif spare and areas[piece] >= large:
+            owners[piece], spare = piece, spare - 1
+    return owners
+
+
+@kernel
+def _renumber(owners: np.ndarray) -> np.ndarray:
+    """uint16, counting in order of first appearance."""
+    ids, labels, count = np.full(len(owners), -1), np.empty(len(owners), np.uint16), 0
+    for piece, owner in enumerate(owners):
+        if ids[owner] < 0:
+            ids[owner], count = count, count + 1
+        labels[piece] = ids[owner]
+    return labels
 
 
 @kernel

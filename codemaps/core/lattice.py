@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from codemaps.core.kernel import kernel
+from codemaps.core.runs import Runs
 from codemaps.errors import InputError
 
 MAX_LEXES = 16_384
@@ -38,14 +39,19 @@ class Lattice:
         return int(self.labels.max()) + 1
 
     @cached_property
+    def runs(self) -> Runs:
+        return Runs.of(self.labels)
+
+    @cached_property
     def areas(self) -> np.ndarray:
         """(lexes,) float32: each lex's share of the image."""
-        return (_count_pixels(self.labels, self.lexes) / self.labels.size).astype(np.float32)
+        return (np.bincount(self.runs.labels, np.diff(self.runs.starts)) / self.labels.size).astype(np.float32)
 
     @cached_property
     def edges(self) -> np.ndarray:
         """(edges, 2) uint16: the 4-adjacent pairs i < j, sorted."""
-        pairs = np.unique(_touching_pairs(self.labels))
+        pairs = np.sort(_label_pairs(self.runs.touching(), self.runs.labels))
+        pairs = pairs[np.diff(pairs, prepend=0) > 0]  # np.unique is far slower
         return np.stack([pairs >> 16, pairs & 0xFFFF], axis=1).astype(np.uint16)
 
     def resized(self, size: tuple[int, int]) -> np.ndarray:
@@ -80,33 +86,15 @@ def nearest_indices(source: int, target: int) -> np.ndarray:
 
 
 @kernel
-def _count_pixels(labels: np.ndarray, lexes: int) -> np.ndarray:
-    counts = np.zeros(lexes, np.int64)
-    for y in range(labels.shape[0]):
-        for x in range(labels.shape[1]):
-            counts[labels[y, x]] += 1
-    return counts
-
-
-@kernel
-def _touching_pairs(labels: np.ndarray) -> np.ndarray:
-    """Pairs as i << 16 | j. A border that goes on from the pixel before is not listed again."""
-    pairs = np.empty(2 * labels.size, np.int64)
-    count = 0
-    for y in range(labels.shape[0]):
-        for x in range(labels.shape[1]):
-            here = np.int64(labels[y, x])
-            left = np.int64(labels[y, x - 1]) if x else here
-            above = np.int64(labels[y - 1, x]) if y else here
-            if left == here and above == here:
-                continue
-            corner = np.int64(labels[y - 1, x - 1]) if x and y else -1
-            if left != here and not (above == here and corner == left):
-                pairs[count] = min(here, left) << 16 | max(here, left)
-                count += 1
-            if above != here and not (left == here and corner == above):
-                pairs[count] = min(here, above) << 16 | max(here, above)
-                count += 1
+def _label_pairs(touching: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The different labels of touching runs, as i << 16 | j. A small table of recent pairs drops most repeats."""
+    pairs, recent, count = np.empty(len(touching), np.int32), np.zeros(1024, np.int32), np.uint64(0)
+    for pair in range(len(touching)):
+        first, second = labels[touching[pair, 0]], labels[touching[pair, 1]]
+        low, high = min(first, second), max(first, second)
+        pairs[count], slot = low << 16 | high, (37 * low + high) & 1023
+        is_new, recent[slot] = recent[slot] != pairs[count], pairs[count]
+        count += np.uint64(is_new & (low != high))
     return pairs[:count]
 
 

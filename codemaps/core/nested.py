@@ -30,24 +30,35 @@ def merged_slic(image: np.ndarray, lexes: int) -> NestedLattice:
     colours, centres = colours_and_centres(image, fine)
     places = centres * _DISTANCE * (lexes / fine.labels.size) ** 0.5
     groups = ward_groups(np.hstack([colours, places]), fine.areas, fine.edges, lexes)
-    return NestedLattice(groups.astype(np.uint16).take(fine.labels), fine, groups, colours)
+    labels = fine.runs.painted(groups.astype(np.uint16).take(fine.runs.labels))
+    return NestedLattice(labels, fine, groups, colours)
 
 
 def colours_and_centres(image: np.ndarray, lattice: Lattice) -> tuple[np.ndarray, np.ndarray]:
     """Each lex's mean colour, as in `NestedLattice.colours`, and its mean y and x."""
-    means = _means(np.ascontiguousarray(image), lattice.labels, lattice.lexes)
+    sums = _sums(np.ascontiguousarray(image), *lattice.runs, lattice.lexes)
+    means = sums[:, :5] / sums[:, 5:]
     return (means[:, :3] @ _OPPONENT).astype(np.float32), means[:, 3:]
 
 
 @kernel
-def _means(image: np.ndarray, labels: np.ndarray, lexes: int) -> np.ndarray:
-    sums = np.zeros((lexes, 6), np.int64)
-    for y in range(labels.shape[0]):
-        for x in range(labels.shape[1]):
-            lex = labels[y, x]
-            for plane in range(3):
-                sums[lex, plane] += image[y, x, plane]
-            sums[lex, 3] += y
-            sums[lex, 4] += x
-            sums[lex, 5] += 1
-    return sums[:, :5] / sums[:, 5:]
+def _sums(
+    image: np.ndarray, starts: np.ndarray, rows: np.ndarray, labels: np.ndarray, width: int, lexes: int
+) -> np.ndarray:
+    """(lexes, 6): the sums of R, G, B, y, x and 1."""
+    sums, before = np.zeros((lexes, 6)), np.zeros((width + 1, 3), np.int64)  # the colours left of each x of a row
+    for run in range(len(labels)):
+        lex, y = np.uint32(labels[run]), np.uint32(rows[run])
+        start, stop = np.uint64(starts[run] - y * width), np.uint64(starts[run + 1] - y * width)
+        if start == 0:
+            red = green = blue = 0
+            for x in range(width):
+                red, green, blue = red + image[y, x, 0], green + image[y, x, 1], blue + image[y, x, 2]
+                before[x + 1, 0], before[x + 1, 1], before[x + 1, 2] = red, green, blue
+        for plane in range(3):
+            sums[lex, plane] += before[stop, plane] - before[start, plane]
+        length = float(stop - start)
+        sums[lex, 3] += length * y
+        sums[lex, 4] += length * (start + stop - 1.0) / 2
+        sums[lex, 5] += length
+    return sums

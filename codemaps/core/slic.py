@@ -10,12 +10,14 @@ from codemaps.core.checks import checked_integer, checked_rgb
 from codemaps.core.components import connect_clusters
 from codemaps.core.kernel import kernel
 from codemaps.core.lattice import MAX_LEXES, Lattice
+from codemaps.core.runs import find_runs
+from codemaps.core.simd import LANES, load, load_whole, splat, store, total, where
 
 _COMPACTNESS = 14.0  # the paper's m: the colour difference that costs as much as one grid step
 _TEXTURE = 0.5  # m^2 grows by this many times a cluster's colour variance
 _ITERATIONS = 6
 _COARSE_STEP = 10  # lexes narrower than this many pixels are settled at full size
-_LANES = 8  # windows are whole SIMD vectors wide, so that no scalar tail is left
+_WINDOW_STEP = 8  # the width of a window is a multiple of this
 
 # The columns of a centre, after its three colours.
 _Y, _X, _COLOUR_WEIGHT = 3, 4, 5
@@ -87,9 +89,9 @@ def _settle(planes: np.ndarray, rows: int, columns: int) -> np.ndarray:
 def _assign(planes: np.ndarray, centres: np.ndarray, step_y: float, step_x: float, labels: np.ndarray) -> None:
     """Give each pixel to the nearest centre within one grid step. A pixel out of all reach keeps its label."""
     height, width = labels.shape
-    least = np.full((height, width), np.inf, np.float32)
-    span = min(int(np.ceil(2 * step_x / _LANES)) * _LANES, width)
-    across = np.empty(span, np.float32)
+    least, flat, owners = np.full(labels.size, np.inf, np.float32), planes.reshape(3, -1), labels.reshape(-1)
+    span = min(int(np.ceil(2 * step_x / _WINDOW_STEP)) * _WINDOW_STEP, width)
+    across = np.full(span + LANES, np.inf, np.float32)  # lanes past the window change nothing
     for cluster in range(len(centres)):
         c0, c1, c2, cy, cx, weight = centres[cluster]
         left = min(max(int(cx + 1 - span / 2), 0), width - span)
@@ -97,34 +99,36 @@ def _assign(planes: np.ndarray, centres: np.ndarray, step_y: float, step_x: floa
             across[offset] = ((left + offset - cx) / step_x) ** 2
         for y in range(max(int(cy + 1 - step_y), 0), min(int(cy + 1 + step_y), height)):
             down = np.float32(((y - cy) / step_y) ** 2)
-            for offset in range(span):
-                x = np.uint64(left + offset)
-                colour = (planes[0, y, x] - c0) ** 2 + (planes[1, y, x] - c1) ** 2 + (planes[2, y, x] - c2) ** 2
-                distance, before = colour * weight + across[offset] + down, least[y, x]
-                closer = np.int32(-np.int32(distance < before))  # a bit mask: masked stores are slow on AMD
-                labels[y, x] ^= (labels[y, x] ^ np.int32(cluster)) & closer
-                least[y, x] = min(distance, before)
+            for offset in range(0, span, LANES):
+                at = y * width + left + offset
+                d0, d1, d2 = load(flat, 0, at) - c0, load(flat, 1, at) - c1, load(flat, 2, at) - c2
+                distance = (d0 * d0 + d1 * d1 + d2 * d2) * weight + load_whole(across, offset) + down
+                before = load(least, at)
+                store(where(distance < before, cluster, load(owners, at)), owners, at)
+                store(where(distance < before, distance, before), least, at)
 
 
 @kernel
 def _update(planes: np.ndarray, labels: np.ndarray, centres: np.ndarray) -> None:
-    height, width = labels.shape
+    starts, rows, clusters, width = find_runs(labels)
+    flat, lanes, zeros = planes.reshape(3, -1), load(np.arange(LANES).astype(np.float32), 0), splat(np.float32(0))
     sums = np.zeros((len(centres), 7))  # three colours, y, x, squared colour, pixels
-    for y in range(height):
-        x = 0
-        while x < width:
-            cluster, start = labels[y, x], x
-            s0 = s1 = s2 = squares = np.float32(0)
-            while x < width and labels[y, np.uint64(x)] == cluster:
-                at = np.uint64(x)
-                c0, c1, c2 = planes[0, y, at], planes[1, y, at], planes[2, y, at]
-                s0, s1, s2, squares = s0 + c0, s1 + c1, s2 + c2, squares + (c0 * c0 + c1 * c1 + c2 * c2)
-                x += 1
-            run = x - start
-            for column, value in enumerate((s0 * 1.0, s1 * 1.0, s2 * 1.0, y * 1.0 * run, (start + x - 1) / 2 * run)):
-                sums[cluster, column] += value
-            sums[cluster, 5] += squares
-            sums[cluster, 6] += run
+    for run in range(len(clusters)):
+        start, stop, y = starts[run], starts[run + 1], rows[run]
+        s0 = s1 = s2 = squares = zeros
+        for at in range(start, stop, LANES):
+            inside = lanes < stop - at
+            c0, c1 = where(inside, load(flat, 0, at), zeros), where(inside, load(flat, 1, at), zeros)
+            c2 = where(inside, load(flat, 2, at), zeros)
+            s0, s1, s2, squares = s0 + c0, s1 + c1, s2 + c2, squares + (c0 * c0 + c1 * c1 + c2 * c2)
+        cluster, length = clusters[run], float(stop - start)
+        sums[cluster, 0] += total(s0)
+        sums[cluster, 1] += total(s1)
+        sums[cluster, 2] += total(s2)
+        sums[cluster, _Y] += y * length
+        sums[cluster, _X] += ((start + stop - 1) / 2 - y * width) * length
+        sums[cluster, 5] += total(squares)
+        sums[cluster, 6] += length
     for cluster in range(len(centres)):
         pixels = sums[cluster, 6]
         if pixels:
