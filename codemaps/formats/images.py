@@ -17,6 +17,7 @@ from PIL.TiffImagePlugin import BITSPERSAMPLE, TILEWIDTH, TiffImageFile
 
 from codemaps.errors import CodemapsError, ImageError, NotFoundError
 from codemaps.formats.colours import DEEP_MODES, flatten, to_eight_bits, to_srgb
+from codemaps.formats.resampling import BAND_PIXELS, resample
 
 ImageLike = str | os.PathLike | bytes | np.ndarray | Image.Image
 Size = tuple[int, int]
@@ -39,7 +40,6 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_BAND_PIXELS = 1 << 22
 
 pi_heif.register_heif_opener()
 
@@ -232,8 +232,8 @@ def _reduce(image: Image.Image, extent: tuple[float, ...], target: Size) -> Imag
     factor = min(image.width // target[0], image.height // target[1]) // 2
     if factor < 2:
         flat = flatten(image)
-    else:  # in bands, so that no second copy of a large scan is made
-        rows = max(1, _BAND_PIXELS // (image.width * factor)) * factor
+    else:
+        rows = max(1, BAND_PIXELS // (image.width * factor)) * factor
         bands = [
             flatten(image.crop((0, top, image.width, min(top + rows, image.height)))).reduce(factor)
             for top in range(0, image.height, rows)
@@ -242,9 +242,7 @@ def _reduce(image: Image.Image, extent: tuple[float, ...], target: Size) -> Imag
         for number, band in enumerate(bands):
             flat.paste(band, (0, number * rows // factor))
         extent = tuple(edge / factor for edge in extent)
-    if flat.size == target:
-        return flat
-    return flat.resize(target, Image.Resampling.HAMMING, box=(0, 0, extent[2], extent[3]))
+    return flat if flat.size == target else resample(flat, extent[2:], target)
 
 
 def _is_auxiliary(tiff: TiffImageFile, previous: Size) -> bool:

@@ -147,13 +147,14 @@ def test_a_100_megapixel_bigtiff_is_read_in_bounded_memory(tmp_path):
     layout = {"shape": (10_240, 10_240, 3), "dtype": np.uint8, "tile": (1024, 1024)}
     tifffile.imwrite(tmp_path / "scan.tif", tiles, bigtiff=True, compression="zlib", **layout)
     script = (
-        "import sys; from codemaps.formats.images import read_image;"
-        "print(*read_image(sys.argv[1], max_side=500).pixels[25::50, 0, 0],"
-        "open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+        "import sys, numpy; from codemaps.formats.images import read_image;"
+        "peak = lambda: int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]);"
+        "read_image(numpy.zeros((9, 9), 'u1'), max_side=8); libraries = peak();"
+        "print(*read_image(sys.argv[1], max_side=500).pixels[25::50, 0, 0], peak() - libraries)"
     )
     *levels, peak_kb = map(int, subprocess.check_output([sys.executable, "-c", script, tmp_path / "scan.tif"]).split())
     assert levels == list(range(0, 250, 25))
-    assert peak_kb < 600_000
+    assert peak_kb < 540_000  # the decoded pixels take 410,000
 
 
 def test_pages_but_not_pyramid_levels(tmp_path):
