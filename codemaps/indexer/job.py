@@ -56,8 +56,8 @@ class Indexing:
             if self._image_seconds:
                 seconds = min(max((time.monotonic() - self._started) / 10, _BATCH_SECONDS[0]), _BATCH_SECONDS[1])
                 size = min(int(seconds / self._image_seconds), MAX_BATCH)
-            # Batches shrink towards the end, so that the workers finish together.
-            even = max(left // (2 * max(1, threads(self._client))), _FIRST_BATCH)
+            # Batches shrink towards the end, so that the workers finish together. A lone one waits for nobody.
+            even = max(left // max(2 * threads(self._client) - 1, 1), _FIRST_BATCH)
             batch = list(islice(works, max(min(size, even), self._job.recipe.encoder.batch_size)))
             left -= len(batch)
             yield batch
