@@ -11,8 +11,8 @@ from skimage.feature import fisher_vector
 from skimage.segmentation import slic
 from sklearn.mixture import GaussianMixture
 
+from codemaps.encoders.cells import CELL
 from codemaps.encoders.codebook import Codebook
-from codemaps.encoders.descriptors import CELL
 
 _VL_FLOAT = 1
 _SLIC_ITERATIONS = 6  # as many as ours; scikit-image's default is 10

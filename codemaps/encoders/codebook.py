@@ -1,21 +1,23 @@
 """A visual vocabulary: PCA, then a mixture of diagonal Gaussians, to whose words patches are sparsely assigned."""
 
+import math
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from codemaps.core.kernel import kernel
-from codemaps.encoders.descriptors import Patches
+from codemaps.core.products import pack
+from codemaps.core.simd import LANES
+from codemaps.encoders.descriptors import Descriptors
+from codemaps.encoders.posteriors import assign_words
 
-_BATCH = 1024  # patches at a time, so that every intermediate array stays in the cache
 _ITERATIONS = 20
 _VARIANCE_FLOOR = 1e-3  # of the mean variance: flat patches would otherwise collapse a Gaussian
 _JITTER = 1e-3
-_BITS = np.uint32(1) << np.arange(32, dtype=np.uint32)
+_ANY_REACH = 1e30  # finite, so that it never reaches an impossible word
 
 
 class Assigned(NamedTuple):
@@ -52,8 +54,8 @@ class Codebook:
         sample = np.resize(descriptors, (max(len(descriptors), 4 * words), descriptors.shape[1]))
         sample = sample + _JITTER * random.standard_normal(sample.shape, np.float32)
         centre, basis, odd = _principal_axes(sample, dims, mirror)
-        points = sample @ basis
-        _features(points, centre @ basis, odd, dims)
+        points = sample @ basis - centre @ basis
+        points[points[:, odd.argmax()] < 0] *= 1 - 2 * odd
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             clusters = KMeans(words, init="random", n_init=1, max_iter=_ITERATIONS, random_state=seed).fit(points)
             weights, means = np.full(words, 1 / words), clusters.cluster_centers_
@@ -87,27 +89,25 @@ class Codebook:
         """(K, d): 1 / sigma."""
         return 1 / np.sqrt(self.variances)
 
-    def assign(self, descriptors: np.ndarray, cutoff: float) -> Assigned:
+    def assign(self, descriptors: np.ndarray | Descriptors, cutoff: float) -> Assigned:
         """Keep the words whose posterior is at least `cutoff` times the best one's: 1 is hard assignment, 0 exact."""
-        points = descriptors @ self.basis
-        matrix, bias, shift = self._log_density
-        logits = _features(points, shift, self.odd, len(matrix)) @ matrix
-        return Assigned(points, *_posteriors(logits, bias, -np.log(cutoff) if cutoff else np.inf))
-
-    def batches(self, patches: Patches, order: np.ndarray, cutoff: float) -> Iterator[tuple[slice, Assigned]]:
-        """Assign the patches listed in `order`, a slice of it at a time."""
-        for start in range(0, len(order), _BATCH):
-            batch = slice(start, start + _BATCH)
-            yield batch, self.assign(patches.descriptors(order[batch]), cutoff)
+        reach = -math.log(cutoff) if cutoff else _ANY_REACH
+        in_place = descriptors if isinstance(descriptors, Descriptors) else Descriptors.of(descriptors)
+        return Assigned(*assign_words(*in_place, *self._projection, self.odd, *self._log_density, reach))
 
     @cached_property
-    def _log_density(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """log w_k N(x | k) = [x, x^2] @ matrix + bias, up to what all words share. x is descriptor @ basis - shift."""
+    def _projection(self) -> tuple[np.ndarray, np.ndarray]:
+        """x = descriptor @ matrix + bias, before mirroring."""
+        return pack(self.basis), -self.centre @ self.basis
+
+    @cached_property
+    def _log_density(self) -> tuple[np.ndarray, np.ndarray]:
+        """log w_k N(x | k) = [x, x^2] @ matrix + bias, up to what all words share. Impossible words fill the lanes."""
         means, variances = self.means.astype(np.float64), self.variances.astype(np.float64)
         shared = (variances == variances[0]).all()
         matrix = means / variances if shared else np.hstack([means / variances, -0.5 / variances])
         bias = np.log(self.weights) - (means**2 / variances + np.log(variances)).sum(axis=1) / 2
-        return np.ascontiguousarray(matrix.T, np.float32), bias.astype(np.float32), self.centre @ self.basis
+        return pack(matrix.T), np.pad(bias.astype(np.float32), (0, -len(bias) % LANES), constant_values=-np.inf)
 
 
 def _principal_axes(sample: np.ndarray, dims: int, mirror: np.ndarray | None) -> tuple[np.ndarray, ...]:
@@ -119,62 +119,3 @@ def _principal_axes(sample: np.ndarray, dims: int, mirror: np.ndarray | None) ->
     scatter = (centred.T @ centred).astype(np.float64)
     basis = np.linalg.eigh(scatter + scatter[order][:, order])[1][:, ::-1][:, :dims].astype(np.float32)
     return centre, basis, ((basis * basis[order]).sum(axis=0) < 0).astype(np.float32)
-
-
-@kernel
-def _features(points: np.ndarray, shift: np.ndarray, odd: np.ndarray, columns: int) -> np.ndarray:
-    """Centre `points` in place, mirroring those whose first odd coordinate is negative.
-
-    Returns them followed by their squares, if `columns` has room.
-    """
-    count, dims = points.shape
-    both, pivot = np.empty((count, columns), np.float32), np.argmax(odd)
-    for patch in range(count):
-        flip = np.float32(2 * (points[patch, pivot] < shift[pivot]))
-        for dim in range(dims):
-            points[patch, dim] = (points[patch, dim] - shift[dim]) * (np.float32(1) - flip * odd[dim])
-            both[patch, dim] = points[patch, dim]
-        for dim in range(columns - dims):
-            both[patch, np.uint64(dims + dim)] = points[patch, dim] ** 2
-    return both
-
-
-@kernel
-def _posteriors(logits: np.ndarray, bias: np.ndarray, reach: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A softmax over the words whose logit is within `reach` of the best. Overwrites `logits`."""
-    count, size = logits.shape
-    patches, stop = np.empty(count * size, np.int32), np.uint64(0)
-    words, gammas = np.empty(count * size, np.uint16), np.empty(count * size, np.float32)
-    bits = logits.view(np.int32)
-    for patch in range(count):
-        for word in range(size):
-            logits[patch, word] += bias[word]
-        # A maximum of floats does not vectorise, but one of integers in the same order does.
-        top = np.int32(-(2**31))
-        for word in range(size):
-            top = max(top, _ordered(bits[patch, word]))
-        best = np.int32(_ordered(top)).view(np.float32)
-        least, start = best - np.float32(reach), stop
-        # Few words pass, so they are marked in a bit mask, which vectorises, and only those are visited.
-        for first in range(0, size, 32):
-            passed = np.uint32(0)
-            for bit in range(min(32, size - first)):
-                passes = np.uint32(logits[patch, np.uint64(first + bit)] >= least)
-                passed = np.uint32(passed | np.uint32(passes * _BITS[bit]))
-            while passed:
-                rest = np.uint32(passed & (passed - np.uint32(1)))
-                exponent = (np.float32(passed ^ rest).view(np.int32) >> 23) - 127  # of the lowest bit
-                words[stop], stop, passed = first + exponent, stop + np.uint64(1), rest
-        total = np.float32(0)
-        for at in range(start, stop):
-            gammas[at] = np.exp(logits[patch, words[at]] - best)
-            total += gammas[at]
-        for at in range(start, stop):
-            patches[at], gammas[at] = patch, gammas[at] / total
-    return patches[:stop], words[:stop], gammas[:stop]
-
-
-@kernel
-def _ordered(bits: np.int32) -> np.int32:
-    """Map the bits of floats to integers that sort as the floats do. It is its own inverse."""
-    return np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF))

@@ -1,10 +1,10 @@
 """Dense local descriptors: SIFT (grey, RGB, opponent) and colour statistics, at several scales.
 
 Each scale is the image reduced by another factor of sqrt(2) and pooled into cells of 4x4 pixels. A patch is a
-square of cells, so overlapping patches share all their work, and descriptors are only gathered a batch at a time.
+square of cells, so overlapping patches share all their work, and a descriptor is read where its cells lie.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,9 +12,9 @@ import numpy as np
 
 from codemaps.core.checks import checked_rgb
 from codemaps.core.kernel import kernel
+from codemaps.core.simd import LANES, load, splat, store
+from codemaps.encoders.cells import BINS, CELL, pool_cells
 
-CELL = 4  # pixels a side, at the patch's own scale
-_BINS = 8
 _FLAT = 1.0  # a patch whose mean gradient is about this many grey levels a pixel counts as half flat
 
 _GREY = np.array([[0.299, 0.587, 0.114]], np.float32)
@@ -22,6 +22,52 @@ _RGB = np.eye(3, dtype=np.float32)
 _OPPONENT = (np.array([[1, 1, 1], [1, -1, 0], [1, 1, -2]]) / np.sqrt([[3], [2], [6]])).astype(np.float32)
 # Chroma varies far less than brightness, and PCA would drop it without this gain.
 _VIVID = _OPPONENT * np.array([[1], [2], [2]], np.float32) / 255
+
+
+class Kind(NamedTuple):
+    colours: np.ndarray  # (planes, 3): the planes to describe, as mixtures of R, G and B
+    gradients: bool  # RootSIFT, or else means and deviations
+    span: int  # cells on a patch's side
+
+    @property
+    def depth(self) -> int:
+        """Values a cell."""
+        return len(self.colours) * (BINS if self.gradients else 2)
+
+    @property
+    def dims(self) -> int:
+        return self.span**2 * self.depth
+
+    def mirror(self) -> np.ndarray:
+        """The permutation that turns a patch's descriptor into that of its left-right mirror image."""
+        columns = np.arange(self.dims).reshape(self.span, self.span, len(self.colours), -1)[:, ::-1]
+        return (columns[..., (BINS // 2 - np.arange(BINS)) % BINS] if self.gradients else columns).ravel()
+
+
+KINDS = {
+    "sift": Kind(_GREY, True, 4),
+    "rgb-sift": Kind(_RGB, True, 4),
+    "opponent-sift": Kind(_OPPONENT, True, 4),
+    "colour": Kind(_VIVID, False, 2),
+}
+
+
+class Descriptors(NamedTuple):
+    """Descriptors left in place: number i is values[starts[i] + offsets] * gains[i]."""
+
+    values: np.ndarray  # flat float32
+    offsets: np.ndarray  # (D,)
+    starts: np.ndarray  # (n,)
+    gains: np.ndarray  # (n,) float32
+
+    @classmethod
+    def of(cls, matrix: np.ndarray) -> "Descriptors":
+        count, dims = matrix.shape
+        values = np.ascontiguousarray(matrix, np.float32).ravel()
+        return cls(values, np.arange(dims), np.arange(count) * dims, np.ones(count, np.float32))
+
+    def take(self, which: np.ndarray | slice) -> "Descriptors":
+        return Descriptors(self.values, self.offsets, self.starts[which], self.gains[which])
 
 
 class Grid(NamedTuple):
@@ -37,64 +83,65 @@ class Grid(NamedTuple):
 class Patches:
     """The patches of one image, finest scale first and row by row within a scale."""
 
-    cells: np.ndarray  # the padded cell grids of all scales, flat float32
-    corners: np.ndarray  # (n,) where each patch's first cell starts in `cells`
-    strides: np.ndarray  # (n,) the length of a row of its grid
+    in_place: Descriptors
     grids: list[Grid]
     shape: tuple[int, int]  # of the image
-    kind: "Kind"
 
     def __len__(self) -> int:
-        return len(self.corners)
+        return len(self.in_place.starts)
 
     def at_centres(self, values: np.ndarray) -> np.ndarray:
         """(n,) what a map of the image's shape holds at the centre of each patch."""
-        return np.concatenate([values[grid.ys][:, grid.xs].ravel() for grid in self.grids])
+        return np.concatenate([values.take(grid.ys, axis=0).take(grid.xs, axis=1).ravel() for grid in self.grids])
 
     def descriptors(self, which: np.ndarray | slice = slice(None)) -> np.ndarray:
         """(len(which), D) float32."""
-        kind = self.kind
-        floor = _FLAT * kind.dims / _BINS if kind.unit_length else 0.0
-        return _gather(self.cells, self.corners[which], self.strides[which], kind.span, kind.dims // kind.span, floor)
+        return _gather(*self.in_place.take(which))
 
 
-class Kind(NamedTuple):
-    cells: Callable[[np.ndarray, np.ndarray], np.ndarray]
-    colours: np.ndarray  # (planes, 3): the planes to describe, as mixtures of R, G and B
-    span: int  # cells on a patch's side
-    dims: int
-    unit_length: bool
+class Pyramid:
+    """A (height, width, 3) uint8 image at each scale, in whole cells. Every kind has patches in the same places."""
 
-    def mirror(self) -> np.ndarray:
-        """The permutation that turns a patch's descriptor into that of its left-right mirror image."""
-        columns = np.arange(self.dims).reshape(self.span, self.span, len(self.colours), -1)[:, ::-1]
-        return (columns[..., (_BINS // 2 - np.arange(_BINS)) % _BINS] if self.unit_length else columns).ravel()
+    def __init__(self, image: np.ndarray, scales: int) -> None:
+        import cv2
+
+        levels = [checked_rgb(image)]
+        self._shape: tuple[int, int] = image.shape[:2]
+        for scale in range(scales):
+            rows, columns = (max(round(length / CELL / 2 ** (scale / 2)), 1) for length in self._shape)
+            # No step shrinks by more than 2, where bilinear sampling is a box filter and does not alias.
+            source = levels[max(scale - 1, 0)]
+            levels.append(cv2.resize(source, (columns * CELL, rows * CELL), interpolation=cv2.INTER_LINEAR))
+        self._levels = levels[1:]
+
+    def patches(self, kind: Kind, step: int = 1) -> Patches:
+        """Patches `step` cells apart. Past the image's borders the outer cells repeat."""
+        (height, width), sizes = self._shape, [(len(level) // CELL, level.shape[1] // CELL) for level in self._levels]
+        # The scales lie one below the other, so that the same offsets serve every patch.
+        spare = kind.span - 1
+        cells = np.zeros((sum(rows + spare for rows, _ in sizes), kind.depth, sizes[0][1] + spare), np.float32)
+        stride, top = cells[0].size, 0
+        starts, gains, grids = [], [], []
+        for level, (rows, columns) in zip(self._levels, sizes, strict=True):
+            own = cells[top : top + rows + spare]
+            pool_cells(level, kind.colours, kind.gradients, kind.span // 2 - 1, own)
+            tops, lefts = np.arange(0, rows, step), np.arange(0, columns, step)
+            starts.append(((top + tops[:, None]) * stride + lefts).ravel())
+            if kind.gradients:
+                gains.append(_unit_gains(own, columns, kind.span, _FLAT * kind.dims / BINS)[::step, ::step].ravel())
+            else:
+                gains.append(np.ones(len(starts[-1]), np.float32))
+            ys, xs = (2 * tops + 1) * height // (2 * rows), (2 * lefts + 1) * width // (2 * columns)
+            grids.append(Grid(ys, xs, kind.span * height / rows, kind.span * width / columns))
+            top += len(own)
+        down, across, depth = np.indices((kind.span, kind.span, kind.depth)).reshape(3, -1)
+        offsets = down * stride + depth * cells.shape[2] + across
+        in_place = Descriptors(cells.ravel(), offsets, np.concatenate(starts), np.concatenate(gains))
+        return Patches(in_place, grids, self._shape)
 
 
 def extract_patches(image: np.ndarray, kind: Kind, scales: int, step: int = 1) -> Patches:
-    """Patches of a (height, width, 3) uint8 image, `step` cells apart. Past its borders the outer cells repeat."""
-    import cv2
-
-    height, width = image.shape[:2]
-    cells, corners, strides, grids = [], [], [], []
-    levels, offset = [checked_rgb(image)], 0
-    for scale in range(scales):
-        rows, columns = (max(round(length / CELL / 2 ** (scale / 2)), 1) for length in (height, width))
-        # No step shrinks by more than 2, where bilinear sampling is a box filter and does not alias.
-        source = levels[max(scale - 1, 0)]
-        levels.append(cv2.resize(source, (columns * CELL, rows * CELL), interpolation=cv2.INTER_LINEAR))
-        grid = _pad(kind.cells(levels[-1], kind.colours), kind.span)
-        stride, depth = grid[0].size, grid.shape[2]
-        cells.append(grid.ravel())
-        tops, lefts = np.arange(0, rows, step), np.arange(0, columns, step)
-        corners.append((offset + tops[:, None] * stride + lefts * depth).ravel())
-        strides.append(np.full(len(corners[-1]), stride))
-        ys, xs = (2 * tops + 1) * height // (2 * rows), (2 * lefts + 1) * width // (2 * columns)
-        grids.append(Grid(ys, xs, kind.span * height / rows, kind.span * width / columns))
-        offset += grid.size
-    return Patches(
-        np.concatenate(cells), np.concatenate(corners), np.concatenate(strides), grids, (height, width), kind
-    )
+    return Pyramid(image, scales).patches(kind, step)
 
 
 def sample_descriptors(
@@ -106,125 +153,31 @@ def sample_descriptors(
     return np.concatenate([some.descriptors(random.permutation(len(some))[:each]) for some in patches])
 
 
-def _pad(grid: np.ndarray, span: int) -> np.ndarray:
-    """Cells lie on the corners of the 4x4 blocks, so an even square of them is centred on a block."""
-    margin = span // 2 - 1
-    return np.pad(grid, ((margin, margin), (margin, margin), (0, 0)), "edge") if margin else grid
-
-
-def _gradient_cells(image: np.ndarray, colours: np.ndarray) -> np.ndarray:
-    """Square roots of orientation histograms: at unit length, a patch of them is RootSIFT."""
-    cells = _pool_cells(_planes(image, colours), True)
-    return np.sqrt(cells, out=cells)
-
-
-def _colour_cells(image: np.ndarray, colours: np.ndarray) -> np.ndarray:
-    """The mean and the standard deviation of each plane."""
-    cells = _pool_cells(_planes(image, colours), False)
-    cells[..., 1::2] = np.sqrt(np.maximum(cells[..., 1::2] - cells[..., ::2] ** 2, 0))
-    return cells
-
-
-KINDS = {
-    "sift": Kind(_gradient_cells, _GREY, 4, 128, True),
-    "rgb-sift": Kind(_gradient_cells, _RGB, 4, 384, True),
-    "opponent-sift": Kind(_gradient_cells, _OPPONENT, 4, 384, True),
-    "colour": Kind(_colour_cells, _VIVID, 2, 24, False),
-}
+@kernel
+def _unit_gains(cells: np.ndarray, columns: int, span: int, floor: float) -> np.ndarray:
+    """(rows, columns): 1 / sqrt(floor + length^2) of each patch, which leaves the noise of flat patches short."""
+    squares = np.zeros((len(cells), columns + span - 1), np.float32)
+    for row in range(len(cells)):
+        for depth in range(cells.shape[1]):
+            for column in range(0, squares.shape[1], LANES):
+                values = load(cells, row, depth, column)
+                store(load(squares, row, column) + values * values, squares, row, column)
+    energies = np.empty((len(cells) - span + 1, columns), np.float32)
+    for row in range(len(energies)):
+        for column in range(0, columns, LANES):
+            energy = splat(np.float32(floor))
+            for down in range(span):
+                for across in range(span):
+                    energy += load(squares, row + down, column + across)
+            store(energy, energies, row, column)
+    return np.float32(1) / np.sqrt(energies)
 
 
 @kernel
-def _planes(image: np.ndarray, colours: np.ndarray) -> np.ndarray:
-    """(planes, height + 2, width + 2) float32, with the border pixels repeated."""
-    height, width = image.shape[:2]
-    planes = np.empty((len(colours), height + 2, width + 2), np.float32)
-    for plane in range(len(colours)):
-        red, green, blue = colours[plane]
-        for y in range(height + 2):
-            row, out = image[min(max(y - 1, 0), height - 1)].reshape(-1), planes[plane, y]
-            for x in range(width):
-                r, g, b = np.float32(row[3 * x]), np.float32(row[3 * x + 1]), np.float32(row[3 * x + 2])
-                out[x + 1] = red * r + green * g + blue * b
-            out[0], out[-1] = out[1], out[-2]
-    return planes
-
-
-@kernel
-def _orientations(above: np.ndarray, row: np.ndarray, below: np.ndarray, out: np.ndarray) -> None:
-    """Write each gradient as a sum of its two nearest compass directions: SIFT's soft binning with no arctangent."""
-    zero, root = np.float32(0), np.float32(2**0.5)
-    for turn in range(2):
-        sign = np.float32(0.5 - turn)
-        east, south_east, south, south_west = out[4 * turn], out[4 * turn + 1], out[4 * turn + 2], out[4 * turn + 3]
-        for x in range(len(east)):
-            dx, dy = sign * (row[x + 2] - row[x]), sign * (below[x + 1] - above[x + 1])
-            east[x], south[x] = max(dx - abs(dy), zero), max(dy - abs(dx), zero)
-            south_east[x], south_west[x] = root * max(min(dx, dy), zero), root * max(min(-dx, dy), zero)
-
-
-@kernel
-def _pool_cells(planes: np.ndarray, gradients: bool) -> np.ndarray:
-    """(rows + 1, columns + 1, depth): bilinearly weighted means of 8 orientations a plane, or of x and x^2."""
-    height, width = planes.shape[1] - 2, planes.shape[2] - 2
-    rows, columns, each = height // CELL, width // CELL, _BINS if gradients else 2
-    depth = each * len(planes)
-    cells = np.empty((rows + 1, columns + 1, depth), np.float32)
-    values = np.empty((depth, width), np.float32)
-    upper, lower = np.zeros(depth * width, np.float32), np.zeros(depth * width, np.float32)
-    flat = values.reshape(-1)
-    for row in range(rows):
-        for line in range(CELL):
-            y = row * CELL + line + 1
-            for index in range(len(planes)):
-                plane, out = planes[index], values[index * each : (index + 1) * each]
-                if gradients:
-                    _orientations(plane[y - 1], plane[y], plane[y + 1], out)
-                else:
-                    for x in range(width):
-                        out[0, x], out[1, x] = plane[y, x + 1], plane[y, x + 1] ** 2
-            down = np.float32((line + 0.5) / CELL)
-            for at in range(len(flat)):
-                upper[at] += flat[at] - down * flat[at]
-                lower[at] += down * flat[at]
-        _pool_across(upper.reshape(depth, width), 1 if row else 2, cells[row])
-        upper, lower = lower, upper
-        lower[:] = 0
-    _pool_across(upper.reshape(depth, width), 2, cells[rows])
-    return cells
-
-
-@kernel
-def _pool_across(sums: np.ndarray, gain: int, cells: np.ndarray) -> None:
-    """Cells on the image's border see half as many pixels, so they count double."""
-    scale = np.float32(gain / CELL**2)
-    for depth in range(len(sums)):
-        row, carried = sums[depth], np.float32(0)
-        for column in range(len(cells) - 1):
-            whole = right = np.float32(0)
-            for x in range(CELL):
-                whole += row[column * CELL + x]
-                right += row[column * CELL + x] * np.float32((x + 0.5) / CELL)
-            cells[column, depth], carried = (carried + whole - right) * scale, right
-        cells[0, depth] *= 2
-        cells[-1, depth] = 2 * carried * scale
-
-
-@kernel
-def _gather(
-    cells: np.ndarray, corners: np.ndarray, strides: np.ndarray, span: int, run: int, floor: float
-) -> np.ndarray:
-    """With a `floor`, divide by sqrt(floor + length^2), which leaves the noise of flat patches short."""
-    descriptors = np.empty((len(corners), span * run), np.float32)
-    for patch in range(len(corners)):
-        energy = np.float32(floor)
-        for row in range(span):
-            source, target = np.uint64(corners[patch] + row * strides[patch]), np.uint64(row * run)
-            for at in range(np.uint64(run)):
-                value = cells[source + at]
-                descriptors[patch, target + at] = value
-                energy += value * value
-        if floor:
-            scale = np.float32(1) / np.sqrt(energy)
-            for column in range(span * run):
-                descriptors[patch, column] *= scale
+def _gather(values: np.ndarray, offsets: np.ndarray, starts: np.ndarray, gains: np.ndarray) -> np.ndarray:
+    descriptors = np.empty((len(starts), len(offsets)), np.float32)
+    for patch in range(len(starts)):
+        start, gain = starts[patch], gains[patch]
+        for dim in range(len(offsets)):
+            descriptors[patch, dim] = values[np.uint64(start + offsets[dim])] * gain
     return descriptors

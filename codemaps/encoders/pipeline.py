@@ -16,14 +16,15 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from codemaps.core.appearance import unit
 from codemaps.core.checks import checked_number
 from codemaps.core.lattice import Lattice
 from codemaps.encoders.base import Encoded, Encoder
 from codemaps.encoders.codebook import Codebook
-from codemaps.encoders.descriptors import KINDS, extract_patches, sample_descriptors
+from codemaps.encoders.descriptors import KINDS, Patches, Pyramid, extract_patches, sample_descriptors
 from codemaps.encoders.feature_maps import HISTOGRAM_KERNELS, KERNELS, expansion, feature_map
-from codemaps.encoders.reduction import Reduction, unit_rows
-from codemaps.encoders.statistics import block_size, lex_statistics
+from codemaps.encoders.reduction import Reduction
+from codemaps.encoders.statistics import LexCodes, Members, block_size, lex_statistics
 from codemaps.errors import InputError
 from codemaps.formats.images import IMAGE_SUFFIXES, ImageLike, read_image
 
@@ -174,8 +175,8 @@ class HandcraftedEncoder(Encoder):
             vocabulary |= book.arrays(name)
             if self.dims:
                 sample = self._sample_lexes(photos, lattices, name, book, random)
-                matrix, shift = Reduction.fit(sample, columns.stop - columns.start, self.seed)
-                vocabulary |= {f"{name}_pca": matrix.astype(np.float16), f"{name}_pca_shift": shift}
+                reduction = Reduction.fit(sample, columns.stop - columns.start, self.seed)
+                vocabulary |= {f"{name}_pca": reduction.matrix.astype(np.float16), f"{name}_pca_shift": reduction.shift}
         self.vocabulary = vocabulary
         return self
 
@@ -194,37 +195,42 @@ class HandcraftedEncoder(Encoder):
         shape = lattice.lexes, max(columns.stop for columns in channels.values())
         if shape[0] * shape[1] > _MAX_VALUES:
             raise InputError(f"{shape[0]:,} lexes of {shape[1]:,} dimensions would not fit in memory; set dims")
-        encodings, vectors = np.empty(shape, np.float32), []
+        encodings, vectors, pyramid = np.empty(shape, np.float32), [], Pyramid(image, self.scales)
+        members, pool = None, np.max if self.pooling == "max" else np.sum
         for (name, columns), weight in zip(channels.items(), self._weights, strict=True):
-            book, reduction = self._load()[name]
+            (book, reduction), patches = self._load()[name], pyramid.patches(KINDS[name])
+            members = members or Members.of(patches, lattice)
             done, totals = 0, []
-            pool = np.max if self.pooling == "max" else np.sum
-            for sums in self._statistics(image, lattice, name, book):
-                totals.append(pool(sums, axis=0))
-                mapped = feature_map(sums, self.kernel)
-                rows = reduction.apply(mapped) if reduction else mapped.reshape(len(mapped), -1)
+            for codes in self._statistics(patches, members, book):
+                totals.append(codes.pooled(self.pooling))
+                mapped = self._mapped(codes)
+                rows = reduction.apply(mapped) if reduction else mapped.dense().reshape(len(codes.slots), -1)
                 run = slice(done, done := done + len(rows))
                 if self.equalise:
-                    np.multiply(unit_rows(rows), weight * lattice.areas[run, None], out=encodings[run, columns])
+                    np.multiply(unit(rows), weight * lattice.areas[run, None], out=encodings[run, columns])
                 else:
                     np.multiply(rows, weight, out=encodings[run, columns])
-            vectors.append(weight * unit_rows(feature_map(pool(totals, axis=0), self.kernel).ravel()))
+            vectors.append(weight * unit(feature_map(pool(totals, axis=0), self.kernel).ravel()))
         vector = np.concatenate(vectors)
-        return Encoded(encodings, unit_rows(_fold(vector, _VECTOR_DIMS)) if self.dims else vector)
+        return Encoded(encodings, unit(_fold(vector, _VECTOR_DIMS)) if self.dims else vector)
 
-    def _statistics(self, image: np.ndarray, lattice: Lattice, name: str, book: Codebook) -> Iterator[np.ndarray]:
-        patches = extract_patches(image, KINDS[name], self.scales)
-        return lex_statistics(patches, lattice, book, self.ORDER, self._cutoff, self.pooling)
+    def _statistics(self, patches: Patches, members: Members, book: Codebook) -> Iterator[LexCodes]:
+        return lex_statistics(patches, members, book, self.ORDER, self._cutoff, self.pooling)
+
+    def _mapped(self, codes: LexCodes) -> LexCodes:
+        """Every feature map keeps a zero as it is, so absent words stay absent."""
+        return LexCodes(codes.slots, feature_map(codes.blocks, self.kernel))
 
     def _sample_lexes(
         self, photos: list[np.ndarray], lattices: list[Lattice], name: str, book: Codebook, random: np.random.Generator
     ) -> np.ndarray:
         share = min(_FIT_LEXES, _MAX_VALUES // self._full_dims(name)) / sum(lattice.lexes for lattice in lattices)
-        sample = [
-            feature_map(sums[random.permutation(len(sums))[: int(share * len(sums)) + 1]], self.kernel)
-            for photo, lattice in zip(photos, lattices, strict=True)
-            for sums in self._statistics(photo, lattice, name, book)
-        ]
+        sample = []
+        for photo, lattice in zip(photos, lattices, strict=True):
+            patches = extract_patches(photo, KINDS[name], self.scales)
+            for codes in self._statistics(patches, Members.of(patches, lattice), book):
+                count = len(codes.slots)
+                sample.append(self._mapped(codes).dense(random.permutation(count)[: int(share * count) + 1]))
         return np.concatenate(sample)
 
     def _training_crop(self, image: ImageLike, random: np.random.Generator) -> np.ndarray:
@@ -242,7 +248,7 @@ class HandcraftedEncoder(Encoder):
             channels = {
                 name: _Channel(
                     Codebook.from_arrays(arrays, name),
-                    Reduction(arrays[f"{name}_pca"].astype("f4"), arrays[f"{name}_pca_shift"]) if self.dims else None,
+                    Reduction(arrays[f"{name}_pca"], arrays[f"{name}_pca_shift"]) if self.dims else None,
                 )
                 for name in self._names
             }
@@ -255,7 +261,7 @@ class HandcraftedEncoder(Encoder):
 
     @property
     def _weights(self) -> np.ndarray:
-        return unit_rows(np.array([self.colour_weight if n == "colour" else 1 for n in self._names], np.float32))
+        return unit(np.array([self.colour_weight if n == "colour" else 1 for n in self._names], np.float32))
 
     def _descriptor_dims(self, name: str) -> int:
         return self.colour_dims if name == "colour" else self.sift_dims

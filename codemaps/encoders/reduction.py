@@ -1,16 +1,21 @@
 """PCA of lex encodings, from thousands of dimensions to the few hundred that are stored."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from codemaps.core.appearance import unit
 from codemaps.core.kernel import kernel
+from codemaps.core.products import add_products, aligned_zeros, pack
+from codemaps.core.simd import LANES
+from codemaps.encoders.statistics import LexCodes
 
 _SPARE_AXES = 32
-_DENSE_BLOCK = 8  # narrower blocks are not worth skipping
 
 
-class Reduction(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Reduction:
     matrix: np.ndarray  # (words, block, dims)
     shift: np.ndarray  # (dims,)
 
@@ -18,7 +23,7 @@ class Reduction(NamedTuple):
     def fit(cls, sample: np.ndarray, dims: int, seed: int) -> "Reduction":
         """Randomised PCA of (n, words, block) lexes, then a rotation that evens the variances out for the quantiser."""
         random = np.random.default_rng(seed)
-        rows = unit_rows(sample.reshape(len(sample), -1))
+        rows = unit(sample.reshape(len(sample), -1))
         # A few lexes must not have all they share taken away: a single flat image would encode to nothing.
         mean = rows.sum(axis=0) / (len(rows) * 1.05)
         rows -= mean
@@ -32,18 +37,15 @@ class Reduction(NamedTuple):
         matrix = axes @ (principal @ _orthonormal(random.standard_normal((dims, dims), np.float32)))
         return cls(matrix.reshape(*sample.shape[1:], dims), mean @ matrix)
 
-    def apply(self, lexes: np.ndarray) -> np.ndarray:
-        """(n, dims) from (n, words, block), each taken at unit length. Words absent from a lex are skipped."""
-        flat = lexes.reshape(len(lexes), -1)
-        if lexes.shape[2] < _DENSE_BLOCK:
-            reduced = flat @ self.matrix.reshape(flat.shape[1], -1)
-        else:
-            reduced = np.zeros((len(lexes), len(self.shift)), np.float32)
-            blocks, rows = np.empty(lexes.shape[::2], np.float32), np.empty(len(lexes), np.int64)
-            for word, matrix in enumerate(self.matrix):
-                if count := _present_blocks(lexes, word, blocks, rows):
-                    add_rows(reduced, rows, blocks[:count] @ matrix)
-        return reduced - np.sqrt(np.vecdot(flat, flat))[:, None] * self.shift
+    def apply(self, lexes: LexCodes) -> np.ndarray:
+        """(n, dims), with each lex taken at unit length."""
+        reduced = _reduce(lexes.slots, lexes.blocks, self._panels)[:, : len(self.shift)]
+        lengths = np.sqrt(np.vecdot(lexes.blocks, lexes.blocks).take(lexes.slots).sum(axis=1))
+        return reduced - lengths[:, None] * self.shift
+
+    @cached_property
+    def _panels(self) -> np.ndarray:
+        return pack(self.matrix)
 
 
 def unit_rows(rows: np.ndarray) -> np.ndarray:
@@ -59,22 +61,15 @@ def _orthonormal(columns: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _present_blocks(lexes: np.ndarray, word: int, blocks: np.ndarray, rows: np.ndarray) -> int:
-    count = 0
-    for lex in range(len(lexes)):
-        mass = np.float32(0)
-        for at in range(lexes.shape[2]):
-            blocks[count, at] = lexes[lex, word, at]
-            mass += abs(lexes[lex, word, at])
-        rows[count] = lex
-        count += int(mass > 0)
-    return count
-
-
-@kernel
-def add_rows(totals: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
-    """totals[rows] += values, without the copies."""
-    for index in range(len(values)):
-        row = np.uint64(rows[index])
-        for column in range(values.shape[1]):
-            totals[row, column] += values[index, column]
+def _reduce(slots: np.ndarray, blocks: np.ndarray, panels: np.ndarray) -> np.ndarray:
+    """Each word's part of the matrix meets only the lexes that have the word."""
+    (count, words), block = slots.shape, blocks.shape[1]
+    reduced, offsets = aligned_zeros(count, panels.shape[1] * LANES), np.arange(block)
+    holders, starts = np.empty(count, np.uint64), np.empty(count, np.int64)
+    for word in range(words):
+        held = 0
+        for lex in range(count):
+            holders[held], starts[lex] = lex, slots[lex, word] * block
+            held += slots[lex, word] > 0
+        add_products(reduced, holders[:held], blocks.reshape(-1), starts, offsets, panels[word])
+    return reduced

@@ -10,52 +10,99 @@ The usual division by the number of patches is left out: it cancels in a region'
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from codemaps.core.kernel import kernel
 from codemaps.core.lattice import Lattice
+from codemaps.core.products import add_rows
+from codemaps.core.simd import LANES, load, store
 from codemaps.encoders.codebook import Assigned, Codebook
 from codemaps.encoders.descriptors import Patches
 
 _LEXES_AT_ONCE = 512
+_PATCHES_AT_ONCE = 4096  # so that their points stay in the cache
 
 
 def block_size(order: int, dims: int) -> int:
     return order * dims or 1
 
 
+class LexCodes(NamedTuple):
+    """A block-sparse (lexes, words, block) array: a lex has about a third of the words."""
+
+    slots: np.ndarray  # (lexes, words) which block each is; block 0 is zeros
+    blocks: np.ndarray  # (n, block) float32
+
+    def dense(self, lexes: np.ndarray | slice = slice(None)) -> np.ndarray:
+        return self.blocks.take(self.slots[lexes], axis=0)
+
+    def pooled(self, pooling: str) -> np.ndarray:
+        """(words, block), over all lexes."""
+        if pooling == "max":
+            return self.dense().max(axis=0)
+        words = np.empty(len(self.blocks), np.int64)
+        words[self.slots] = np.arange(self.slots.shape[1])
+        totals = np.zeros((self.slots.shape[1], self.blocks.shape[1]), np.float32)
+        add_rows(totals, words[1:], self.blocks[1:])
+        return totals
+
+
+class Members(NamedTuple):
+    """Patches and their lexes, sorted by lex."""
+
+    patches: np.ndarray
+    owners: np.ndarray
+
+    @classmethod
+    def of(cls, patches: Patches, lattice: Lattice) -> "Members":
+        """A lex has the patches centred in it. One too thin to hold a centre borrows the patch that it starts in."""
+        members, owners = np.arange(len(patches)), patches.at_centres(lattice.labels)
+        empty = np.flatnonzero(np.bincount(owners, minlength=lattice.lexes) == 0)
+        if len(empty):
+            (height, width), rows, columns = patches.shape, len(patches.grids[0].ys), len(patches.grids[0].xs)
+            first_runs = np.unique(lattice.runs.labels, return_index=True)[1]
+            y, x = np.divmod(lattice.runs.starts[first_runs[empty]], width)
+            members = np.append(members, y * rows // height * columns + x * columns // width)
+            owners = np.append(owners, empty.astype(owners.dtype))
+        order = np.argsort(owners, kind="stable")
+        return cls(members.take(order), owners.take(order))
+
+
 def lex_statistics(
-    patches: Patches, lattice: Lattice, book: Codebook, order: int, cutoff: float, pooling: str = "sum"
-) -> Iterator[np.ndarray]:
-    """(lexes, words, block) pooled codes of the patches centred in each lex, a bounded run of lexes at a time."""
-    members, owners = _members(patches, lattice)
-    for first in range(0, lattice.lexes, _LEXES_AT_ONCE):
-        count = min(_LEXES_AT_ONCE, lattice.lexes - first)
-        run = slice(*np.searchsorted(owners, [first, first + count]))
-        rows = owners[run].astype(np.int64) - first
-        sums = np.zeros((count, len(book.means), block_size(order, book.means.shape[1])), np.float32)
-        for batch, assigned in book.batches(patches, members[run], cutoff):
-            slots = rows[batch].take(assigned.patches) * len(book.means) + assigned.words
-            add_codes(sums.reshape(-1, sums.shape[2]), slots, assigned, book, pooling)
-        yield sums
+    patches: Patches, members: Members, book: Codebook, order: int, cutoff: float, pooling: str = "sum"
+) -> Iterator[LexCodes]:
+    """The pooled codes of each lex's patches, a bounded run of lexes at a time."""
+    lexes, (words, dims) = int(members.owners[-1]) + 1, book.means.shape
+    for first in range(0, lexes, _LEXES_AT_ONCE):
+        slots = np.zeros((min(_LEXES_AT_ONCE, lexes - first), words), np.int64)
+        blocks, used = np.empty((slots.size + 1, block_size(order, dims)), np.float32), 1
+        blocks[0] = 0
+        start, stop = np.searchsorted(members.owners, np.array([first, first + len(slots)], members.owners.dtype))
+        for at in range(start, stop, _PATCHES_AT_ONCE):
+            batch = slice(at, min(at + _PATCHES_AT_ONCE, stop))
+            assigned = book.assign(patches.in_place.take(members.patches[batch]), cutoff)
+            entries, now_used = _find_slots(
+                slots, used, members.owners[batch] - first, assigned.patches, assigned.words
+            )
+            blocks[used:now_used], used = 0, now_used
+            add_codes(blocks, entries, assigned, book, pooling)
+        yield LexCodes(slots, blocks[:used])
 
 
-def _members(patches: Patches, lattice: Lattice) -> tuple[np.ndarray, np.ndarray]:
-    """Patches and their lexes, sorted by lex. A lex too thin to hold a centre borrows the patch that it starts in."""
-    members, owners = np.arange(len(patches)), patches.at_centres(lattice.labels)
-    empty = np.bincount(owners, minlength=lattice.lexes) == 0
-    if empty.any():
-        (height, width), rows, columns = patches.shape, len(patches.grids[0].ys), len(patches.grids[0].xs)
-        pixels = np.flatnonzero(empty.take(lattice.labels))
-        lexes, firsts = np.unique(lattice.labels.ravel()[pixels], return_index=True)
-        y, x = np.divmod(pixels[firsts], width)
-        members, owners = (
-            np.append(members, y * rows // height * columns + x * columns // width),
-            np.append(owners, lexes),
-        )
-    order = np.argsort(owners, kind="stable")
-    return members[order], owners[order]
+@kernel
+def _find_slots(
+    slots: np.ndarray, used: int, owners: np.ndarray, patches: np.ndarray, words: np.ndarray
+) -> tuple[np.ndarray, int]:
+    """The block of each entry, and how many are then in use: a word that is new to its lex takes the next."""
+    entries = np.empty(len(words), np.int64)
+    for entry in range(len(words)):
+        lex, word = owners[np.uint32(patches[entry])], words[entry]
+        is_new = slots[lex, word] == 0
+        slots[lex, word] += used * is_new
+        entries[entry], used = slots[lex, word], used + is_new
+    return entries, used
 
 
 def add_codes(blocks: np.ndarray, slots: np.ndarray, assigned: Assigned, book: Codebook, pooling: str = "sum") -> None:
@@ -63,7 +110,8 @@ def add_codes(blocks: np.ndarray, slots: np.ndarray, assigned: Assigned, book: C
     if blocks.shape[1] == 1:
         (np.maximum if pooling == "max" else np.add).at(blocks[:, 0], slots, assigned.gammas)
     else:
-        _add_gradients(blocks, slots, *assigned, book.means, book.precisions, 1 / np.sqrt(book.weights))
+        orders = blocks.reshape(len(blocks), -1, book.means.shape[1])
+        _add_gradients(orders, slots, *assigned, book.means, book.precisions, 1 / np.sqrt(book.weights))
 
 
 @kernel
@@ -80,11 +128,10 @@ def _add_gradients(
 ) -> None:
     dims = points.shape[1]
     for entry in range(len(slots)):
-        slot, patch, word = np.uint64(slots[entry]), np.uint64(patches[entry]), words[entry]
+        slot, patch, word = slots[entry], patches[entry], words[entry]
         gain = gammas[entry] * gains[word]
-        for dim in range(dims):
-            blocks[slot, dim] += gain * (points[patch, dim] - means[word, dim]) * precisions[word, dim]
-        gain *= np.float32(0.5**0.5)
-        for dim in range(blocks.shape[1] - dims):
-            z = (points[patch, dim] - means[word, dim]) * precisions[word, dim]
-            blocks[slot, np.uint64(dims + dim)] += gain * (z * z - np.float32(1))
+        for dim in range(0, dims, LANES):
+            z = (load(points, patch, dim) - load(means, word, dim)) * load(precisions, word, dim)
+            store(load(blocks, slot, 0, dim) + z * gain, blocks, slot, 0, dim)
+            if blocks.shape[1] == 2:
+                store(load(blocks, slot, 1, dim) + (z * z - 1) * (gain * np.float32(0.5**0.5)), blocks, slot, 1, dim)

@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 from scipy.special import softmax
@@ -53,11 +54,25 @@ def test_mirroring_the_image_permutes_the_descriptors(pictures, name):
     )
 
 
+@pytest.mark.parametrize("name", KINDS)
+def test_each_scale_is_described_as_if_it_were_alone(pictures, name):
+    halved = cv2.resize(pictures[0], (64, 64))
+    all_three, alone = (extract_patches(image, KINDS[name], n) for image, n in ((pictures[0], 3), (halved, 1)))
+    np.testing.assert_allclose(all_three.descriptors()[-len(alone) :], alone.descriptors(), atol=1e-5)
+
+
+def test_a_codebook_refuses_descriptors_of_another_length():
+    book = Codebook.fit(np.eye(9, dtype=np.float32), 3, 2, spherical=True, mirror=None, seed=0)
+    with pytest.raises(ValueError, match="do not fit"):
+        book.assign(np.zeros((5, 8), np.float32), 0)
+
+
+@pytest.mark.parametrize("words", [37, 70])
 @pytest.mark.parametrize("spherical", [False, True])
 @pytest.mark.parametrize("cutoff", [0, 0.02, 1])
-def test_posteriors_equal_the_naive_softmax(pictures, spherical, cutoff):
+def test_posteriors_equal_the_naive_softmax(pictures, words, spherical, cutoff):
     descriptors = extract_patches(pictures[1], KINDS["sift"], 1).descriptors()
-    book = Codebook.fit(descriptors, 10, 37, spherical=spherical, mirror=None, seed=0)
+    book = Codebook.fit(descriptors, 10, words, spherical=spherical, mirror=None, seed=0)
     assigned = book.assign(descriptors, cutoff)
     points = (descriptors - book.centre) @ book.basis
     logits = np.log(book.weights) + norm.logpdf(points[:, None], book.means, np.sqrt(book.variances)).sum(axis=2)

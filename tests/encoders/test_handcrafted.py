@@ -99,7 +99,13 @@ def test_block_sparse_pca_equals_the_dense_product():
     lexes = (random.normal(size=(50, 7, 16)) * (random.random((50, 7, 1)) < 0.4)).astype(np.float32)
     reduction, flat = Reduction.fit(lexes.copy(), 20, 0), lexes.reshape(50, -1)
     dense = flat @ reduction.matrix.reshape(-1, 20) - np.linalg.norm(flat, axis=1, keepdims=True) * reduction.shift
-    np.testing.assert_allclose(reduction.apply(lexes), dense, atol=1e-4)
+    present = lexes.any(axis=2)
+    codes = statistics.LexCodes(
+        present * present.cumsum().reshape(50, 7), np.vstack([0 * lexes[0, :1], lexes[present]])
+    )
+    np.testing.assert_array_equal(codes.dense(), lexes)
+    np.testing.assert_allclose(codes.pooled("sum"), lexes.sum(axis=0), atol=1e-5)
+    np.testing.assert_allclose(reduction.apply(codes), dense, atol=1e-4)
 
 
 @pytest.fixture(scope="module")
@@ -124,6 +130,7 @@ def test_a_mirror_image_gets_the_same_encodings(fisher, pictures):
 def test_encoding_in_runs_of_lexes_changes_nothing(fisher, pictures, monkeypatch):
     whole = codemaps.encode(pictures[2], fisher)
     monkeypatch.setattr(statistics, "_LEXES_AT_ONCE", 7)
+    monkeypatch.setattr(statistics, "_PATCHES_AT_ONCE", 45)
     in_runs = codemaps.encode(pictures[2], fisher)
     np.testing.assert_allclose(in_runs.encodings, whole.encodings, atol=1e-5)
     np.testing.assert_allclose(in_runs.vector, whole.vector, atol=1e-4)

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from codemaps.core.products import add_rows
 from codemaps.encoders.codebook import Assigned, Codebook
 from codemaps.encoders.descriptors import KINDS, Patches, extract_patches
 from codemaps.encoders.feature_maps import feature_map
-from codemaps.encoders.reduction import add_rows
 from codemaps.encoders.statistics import add_codes, block_size
 
-CHANNELS = {"texture": KINDS["sift"], "colour": KINDS["colour"]._replace(span=4, dims=96)}
+CHANNELS = {"texture": KINDS["sift"], "colour": KINDS["colour"]._replace(span=4)}
 SIDE = 448
 SCALES = 5
 DIMS = 50
