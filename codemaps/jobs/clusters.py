@@ -13,7 +13,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from codemaps.errors import CodemapsError, InputError
@@ -72,6 +72,27 @@ def _connect(address: str) -> "Client":
         raise InputError(f"no Dask scheduler answers at {address}; start one with `dask scheduler`") from None
 
 
+class _Hush(logging.Filter):
+    """Drops the log records of the local cluster's thread. Dask's `silence_logs` would drop the user's own too."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._thread: int | None = None  # until it is known, everything is dropped
+        self._handlers = list(logging.getLogger("distributed").handlers or logging.getLogger().handlers)
+        for handler in self._handlers:
+            handler.addFilter(self)
+
+    async def aim_at_this_thread(self) -> None:
+        self._thread = threading.get_ident()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        return not record.name.startswith("distributed") or self._thread not in (None, record.thread)
+
+    def close(self) -> None:
+        for handler in self._handlers:
+            handler.removeFilter(self)
+
+
 class _LocalCluster:
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -104,6 +125,7 @@ class _LocalCluster:
                 _stop(process)
             if client:
                 self._scheduler.close()
+                self._hushing.close()
                 self._scratch.cleanup()
                 atexit.unregister(self.close)
 
@@ -130,14 +152,18 @@ class _LocalCluster:
     def _start_scheduler(self) -> None:
         from distributed import Client, LocalCluster
 
-        self._scheduler = LocalCluster(
-            n_workers=0,
-            host="127.0.0.1",
-            dashboard_address="127.0.0.1:0",
-            silence_logs=logging.CRITICAL,
-            # Jobs decide for themselves what to do about a task whose worker died.
-            scheduler_kwargs={"dashboard": False, "allowed_failures": 0, "worker_ttl": "1000 days"},
-        )
+        with ExitStack() as stack:
+            hush = stack.enter_context(closing(_Hush()))
+            self._scheduler = LocalCluster(
+                n_workers=0,
+                host="127.0.0.1",
+                dashboard_address="127.0.0.1:0",
+                silence_logs=False,
+                # Jobs decide for themselves what to do about a task whose worker died.
+                scheduler_kwargs={"dashboard": False, "allowed_failures": 0, "worker_ttl": "1000 days"},
+            )
+            self._scheduler.sync(hush.aim_at_this_thread)
+            self._hushing = stack.pop_all()
         self._client = Client(self._scheduler, set_as_default=False)
         self._path = list(sys.path)  # workers find a user's own encoder by it
         atexit.register(self.close)

@@ -4,6 +4,7 @@ import os
 import random
 import signal
 import subprocess
+import sys
 import time
 from contextlib import suppress
 
@@ -101,3 +102,14 @@ def test_a_file_that_kills_or_hangs_its_worker_is_isolated(grey, tmp_path):
     [failure] = report.failed
     assert failure.path.endswith("0001x.png")
     assert "killed its worker" in failure.reason
+
+
+@pytest.mark.parametrize("setup", ["pass", "logging.basicConfig(level='INFO')"])
+def test_the_local_cluster_logs_nothing_and_leaves_the_users_dask_logs_alone(setup):
+    script = (
+        f"import logging; {setup}; from codemaps.jobs import cluster\n"
+        "with cluster(workers=1) as client: client.submit(abs, -1).result()\n"
+        "logging.getLogger('distributed.scheduler').warning('from the user')"
+    )
+    [line] = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr.splitlines()
+    assert line.endswith("from the user")
