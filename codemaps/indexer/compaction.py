@@ -13,6 +13,7 @@ from codemaps.storage.garbage import collect_garbage
 from codemaps.storage.merging import merge, plan_merges
 from codemaps.storage.sharding import MIN_SHARD_IMAGES, build_shard, plan_shards
 from codemaps.storage.store import RETENTION_SECONDS
+from codemaps.storage.sweeps import purge_sweeps
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -39,7 +40,8 @@ def compact(store: Store, client: "Client | str | None", workers: int | None, re
     with nullcontext() if client is None and workers is None else cluster(client, workers) as running:
         _until_done(store, running, lambda: _merges(store, 2, horizon, thorough=True))
         _until_done(store, running, lambda: _shards(store, MIN_SHARD_IMAGES, thorough=True))
-    collect_garbage(store, horizon)
+    purge_sweeps(store)
+    collect_garbage(store, _horizon(retention))
 
 
 def chores_during_job(store: Store) -> list[Chore]:

@@ -7,7 +7,7 @@
     lexes    ragged int16: each lex's label (-1 is background), then the (lexes, k) levels if there are any
     lattices ragged: only from models that draw their own outlines
 
-Parts are only ever appended. Ids never shift, so adding, removing and compacting images leave a sweep valid.
+Ids never shift, so adding, removing and compacting images leave a sweep valid.
 """
 
 from collections.abc import Iterator, Sequence
@@ -144,6 +144,22 @@ def extend_sweep(store: Store, planned: Manifest, name: str, header: dict[str, A
     store.commit(change)
 
 
+def purge_sweeps(store: Store) -> None:
+    """Write again, without them, the parts that hold results of images whose rows are gone."""
+    view, successors = store.view(), {}
+    for ref in (ref for entry in view.manifest.sweeps.values() for ref in entry.parts[1:]):
+        part = store.open_part(ref)
+        ids = part.array("ids")
+        rows = np.flatnonzero(view.live[ids] | view.is_removed(ids))
+        if len(rows) < len(ids):
+            successors[ref] = write_results(store, [_results(part, rows)]) if len(rows) else None
+
+    def renewed(entry: SweepEntry) -> SweepEntry:
+        return entry._replace(parts=tuple(filter(None, (successors.get(ref, ref) for ref in entry.parts))))
+
+    store.commit(lambda old: replace(old, sweeps={name: renewed(entry) for name, entry in old.sweeps.items()}))
+
+
 def delete_sweep(store: Store, name: str) -> None:
     def change(manifest: Manifest) -> Manifest:
         find_sweep(manifest, name)
@@ -198,12 +214,17 @@ def _remembered(part: Part, name: str) -> np.ndarray:
     return part.remember(name, lambda: part.array(name))
 
 
+def _results(part: Part, rows: np.ndarray) -> Results:
+    ids, columns, scores, steps = (part.array(name)[rows] for name in Results._fields[:4])
+    lattices = part.items("lattices", rows) if "lattices" in part.attributes["arrays"] else []
+    return Results(ids, columns, scores, steps, part.items("lexes", rows), lattices)
+
+
 def _read(part: Part, rows: np.ndarray) -> Iterator[Result]:
-    columns, scores, steps = (part.array(name)[rows] for name in ("columns", "scores", "steps"))
-    own = list(map(bytes, part.items("lattices", rows))) if "lattices" in part.attributes["arrays"] else None
+    _, columns, scores, steps, items, lattices = _results(part, rows)
     width = steps.shape[1]
-    for number, item in enumerate(part.items("lexes", rows)):
+    for number, item in enumerate(items):
         values = np.frombuffer(item, np.int16)
-        lexes = len(values) // (1 + width)
+        lexes, lattice = len(values) // (1 + width), bytes(lattices[number]) if lattices else None
         lex_scores = values[lexes:].reshape(lexes, width) * steps[number] if width else None
-        yield Result(columns[number], scores[number], values[:lexes].copy(), lex_scores, own[number] if own else None)
+        yield Result(columns[number], scores[number], values[:lexes].copy(), lex_scores, lattice)

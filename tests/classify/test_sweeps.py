@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -110,6 +111,24 @@ def test_removed_images_stay_gone_through_compaction(own, blocks, client):
         assert len(list(sweep.findings())) == len(sweep) == 23
         own.compact(retention=0, client=client)
     assert own.verify().ok
+
+
+def test_compaction_erases_the_results_of_removed_images_once_they_are_old_enough(own, blocks):
+    def ids_on_disk():
+        files = Path(own.store.location).glob("sweeps/*/ids/c.0")
+        return sorted(image_id for file in files for image_id in np.fromfile(file, np.int64).tolist())
+
+    sweep, everything = own.sweep(random_model(own, 2), "name"), own.collection.snapshot.ids().tolist()
+    before = [(sweep.scores(path), sweep.labels(path).tolist()) for path in blocks.photos[1:]]
+    own.remove(blocks.photos[0])
+    own.compact()
+    assert ids_on_disk() == everything
+    own.compact(retention=0)
+    assert ids_on_disk() == own.collection.snapshot.ids().tolist() != everything
+    assert [(sweep.scores(path), sweep.labels(path).tolist()) for path in blocks.photos[1:]] == before
+    own.remove(blocks.photos[1:])
+    own.compact(retention=0)
+    assert (ids_on_disk(), len(sweep)) == ([], 0)
 
 
 def test_a_name_holds_one_model(own, blocks):
