@@ -55,8 +55,9 @@ def matching_rows(view: "View", conditions: list[Condition]) -> np.ndarray:
                 seen.add(condition.column)
         passed.append(segment.catalogue.ids[keep])
     if view.segments and (unknown := [c.column for c in conditions if c.column not in seen]):
-        names = sorted({"path"}.union(*(_names(segment.catalogue) for segment in view.segments)))
-        raise InputError(f"no image has metadata named {unknown[0]!r}; filter on one of {', '.join(names)}")
+        names = sorted(set().union(*(_names(segment.catalogue) for segment in view.segments)))
+        remedy = f"path or one of {', '.join(names)}" if names else "path, or index a manifest that has this column"
+        raise InputError(f"no image has metadata named {unknown[0]!r}; filter on {remedy}")
     return np.concatenate(passed)
 
 

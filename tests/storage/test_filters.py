@@ -55,7 +55,7 @@ def test_a_path_filter_takes_whole_folders_unless_it_ends_in_a_star(labelled, mo
 @pytest.mark.parametrize(
     ("where", "message"),
     [
-        ("lens = 50", "'lens'.*camera, code, ok, path, year"),
+        ("lens = 50", "'lens'.*path or one of camera, code, ok, year"),
         ("camera = B or year = 1", "cannot read"),
         ("camera = B and", "cannot read"),
         ({"year": {"~": 1}}, "cannot test"),
