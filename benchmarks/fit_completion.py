@@ -1,4 +1,4 @@
-"""Fit core.completion.WEIGHTS: `python -m benchmarks.fit_completion DATA WORK`.
+"""Fit core.cues.WEIGHTS: `python -m benchmarks.fit_completion DATA WORK`.
 
 It trains on queries drawn at random from the labelled sets, never those of their queries.csv, and climbs a smooth
 form of what search_quality measures: each hit's IoU, and whether that passes 0.5.
@@ -16,7 +16,7 @@ from benchmarks import harness
 from benchmarks.search_quality import DEPTH, UNLABELLED, LabelledSet
 from codemaps import Index, Query
 from codemaps.core.appearance import Lexes
-from codemaps.core.completion import WEIGHTS, cues
+from codemaps.core.cues import WEIGHTS, cues
 from codemaps.search.finder import Finder
 from codemaps.search.options import Options
 from codemaps.search.ranking import ranked

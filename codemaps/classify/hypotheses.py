@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from codemaps.core.codemap import Codemap
+from codemaps.core.units import unit
 from codemaps.core.ward import ward_merges
-from codemaps.encoders.reduction import unit_rows
 from codemaps.errors import InputError, NotFoundError
 
 _MAX_GROUPS = 256  # the finest level of the hierarchy
@@ -23,7 +23,7 @@ class Hypotheses(NamedTuple):
 def hierarchy(codemap: Codemap) -> Hypotheses:
     """Every group that Ward's merging of adjacent lexes passes through, from the lexes to the whole image."""
     lattice = codemap.lattice
-    merges = ward_merges(unit_rows(codemap.encodings.copy()), lattice.areas, lattice.edges)
+    merges = ward_merges(unit(codemap.encodings), lattice.areas, lattice.edges)
     early = max(lattice.lexes - _MAX_GROUPS, 0)
     leaders = np.arange(lattice.lexes)
     for kept, absorbed in merges[:early][::-1]:

@@ -12,7 +12,7 @@ from codemaps.core.codemap import Codemap
 from codemaps.core.kernel import kernel
 from codemaps.core.lattice import Lattice
 from codemaps.core.smoothing import smooth
-from codemaps.encoders.reduction import unit_rows
+from codemaps.core.units import unit
 
 IMAGE_WEIGHT = 0.6  # of the whole image among a lex's features
 
@@ -72,7 +72,7 @@ def _sample_image(examples: Examples, number: int, quota: int, context: bool) ->
     totals, taken_totals = (np.bincount(slots[rows], weights[rows], len(columns)) for rows in (order, taken))
     weights = (weights[taken] * totals[slots[taken]] / taken_totals[slots[taken]]).astype(np.float32)
 
-    features = unit_rows(codemap.encodings.copy())
+    features = unit(codemap.encodings)
     if context:
         norm = region_lengths(np.ones((1, len(features)), np.float32), codemap.encodings, codemap.stored_gram)
         image = np.broadcast_to(IMAGE_WEIGHT * codemap.encodings.sum(axis=0) / norm, features.shape)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from codemaps.classify.running import batches
+from codemaps.core.bases import in_basis
 from codemaps.core.codemap import region_norms
 from codemaps.core.kernel import kernel
 from codemaps.core.packed import PackedCodemaps
@@ -34,7 +35,7 @@ def score_lexes(packed: PackedCodemaps, weights: np.ndarray) -> Scored:
     cuts = packed.starts.tolist() if packed.bases.rank else [*range(0, lexes, step), lexes]
     for number, block in enumerate(starmap(slice, pairwise(cuts))):
         rows = dequantise(packed.codes[block], packed.scales[block], packed.bits, packed.columns)
-        np.matmul(rows, packed.bases.matrix(number) @ columns if packed.bases.rank else columns, out=scores[block])
+        np.matmul(rows, in_basis(packed.bases, number, columns), out=scores[block])
         _add_moments(rows, owners[block], norms[block], sums)
     sums = packed.bases.lift(sums) if packed.bases.rank else sums
     if len(packed.norms):

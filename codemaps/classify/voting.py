@@ -5,7 +5,7 @@ import numpy as np
 from codemaps.core.kernel import kernel
 from codemaps.core.packed import PackedCodemaps
 from codemaps.core.quantiser import dequantise
-from codemaps.encoders.reduction import unit_rows
+from codemaps.core.units import unit
 
 _SHARPNESS = np.float32(10)  # a lex's say is its area * exp(this * cosine)
 _VOTERS = 1024  # a tiled scan votes in bands of this many lexes, which keeps the time linear
@@ -29,7 +29,7 @@ def vote(packed: PackedCodemaps, chances: np.ndarray) -> np.ndarray:
 def cosines(codes: np.ndarray, scales: np.ndarray, bits: int, dims: int) -> np.ndarray:
     """(n, n), between the encodings that rows of codes stand for. One of zeros has a cosine of 0 with all."""
     if bits > 2:
-        units = unit_rows(dequantise(codes, scales, bits, dims).copy())
+        units = unit(dequantise(codes, scales, bits, dims))
         return units @ units.T
     padded = np.zeros((len(codes), -(-codes.shape[1] // 16) * 16), np.uint8)
     padded[:, : codes.shape[1]] = codes

@@ -10,7 +10,6 @@ import numpy as np
 
 from codemaps.core.lattice import mostly
 from codemaps.core.packed import PackedCodemaps
-from codemaps.core.quantiser import EXACT
 from codemaps.core.units import normalise, unit
 
 _INSIDE_LOOKS, _OUTSIDE_LOOKS = 8, 16
@@ -39,9 +38,7 @@ class Lexes(NamedTuple):
     @classmethod
     def stored(cls, packed: PackedCodemaps, image: int) -> "Lexes":
         """In the image's own basis, if it has one."""
-        rows = packed.coordinates(image)
-        units = rows.copy() if packed.bits == EXACT else rows  # exact ones are a view of the codes
-        areas = packed.areas[packed.lexes_of(image)]
+        units, areas = packed.coordinates(image), packed.areas[packed.lexes_of(image)]
         return cls(units, normalise(units), areas, packed.edges_of(image), packed.basis(image))
 
     def lift(self, coordinates: np.ndarray) -> np.ndarray:
@@ -78,7 +75,8 @@ class Appearance:
     @cached_property
     def probes(self) -> np.ndarray:
         """All that completion multiplies lexes by, as the columns of one matrix."""
-        return np.vstack([self.weights, self.correction, self.inside, self.outside], dtype=np.float32).T.copy()
+        rows = [self.weights, self.correction, self.direction, self.inside, self.outside]
+        return np.vstack(rows, dtype=np.float32).T.copy()
 
 
 def learn_appearance(

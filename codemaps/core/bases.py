@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from codemaps.core.kernel import kernel
-from codemaps.core.quantiser import dequantise, quantise, spread, unpack_row
+from codemaps.core.products import multiply
+from codemaps.core.quantiser import code_dots, code_sums, dequantise, quantise, spread
 from codemaps.core.units import unit
 
 MAX_RANK = 256
@@ -22,16 +23,16 @@ _RIDGE = 1e-3  # keeps unused directions random, where they would otherwise be s
 class Bases(NamedTuple):
     """Of m images. The arrays are empty where lexes are stored in full."""
 
-    codes: np.ndarray  # (m, rank, width) uint8, and (m, rank) float32: the rows of B
+    codes: np.ndarray  # (m * rank, width) uint8, and (m, rank) float32: the rows of B
     scales: np.ndarray
-    repair_codes: np.ndarray  # (m, rank, rank) uint8, and (m, rank) float32: the rows of E
+    repair_codes: np.ndarray  # (m * rank, rank) uint8, and (m, rank) float32: the rows of E
     repair_scales: np.ndarray
     bits: int
     dims: int
 
     @classmethod
     def none(cls, bits: int, dims: int) -> "Bases":
-        codes, scales = np.empty((0, 0, 0), np.uint8), np.empty((0, 0), np.float32)
+        codes, scales = np.empty((0, 0), np.uint8), np.empty((0, 0), np.float32)
         return cls(codes, scales, codes, scales, bits, dims)
 
     @classmethod
@@ -45,49 +46,48 @@ class Bases(NamedTuple):
         rows = dequantise(codes, scales, bits, dims)
         values, vectors = np.linalg.eigh(rows @ rows.T)
         repair = quantise(vectors * (values**-0.5 - 1) @ vectors.T, REPAIR_BITS)
-        return cls(codes[None], scales[None], repair[0][None], repair[1][None], bits, dims)
+        return cls(codes, scales[None], repair[0], repair[1][None], bits, dims)
 
     @property
     def rank(self) -> int:
-        return self.codes.shape[1]
+        return self.scales.shape[1]
 
     def matrix(self, image: int) -> np.ndarray:
         """(rank, D) float32 with orthonormal rows."""
-        rows = dequantise(self.codes[image], self.scales[image], self.bits, self.dims)
-        return rows + dequantise(self.repair_codes[image], self.repair_scales[image], REPAIR_BITS, self.rank) @ rows
+        return _repaired(self, image, _rows(self, image))
 
     def project(self, vector: np.ndarray) -> np.ndarray:
         """(m, rank): the coordinates of a float32 vector in each image's basis."""
-        along = _dots(self.codes, self.scales, self.bits, vector[None])
-        return along + _dots(self.repair_codes, self.repair_scales, REPAIR_BITS, along)
+        starts = np.arange(0, len(self.codes) + 1, self.rank)
+        along = code_dots(self.codes, self.scales.ravel(), self.bits, starts[[0, -1]], vector[None])
+        along = along.reshape(self.scales.shape)
+        repairs = code_dots(self.repair_codes, self.repair_scales.ravel(), REPAIR_BITS, starts, along)
+        return along + repairs.reshape(along.shape)
 
     def lift(self, coordinates: np.ndarray) -> np.ndarray:
         """(m, D): the vector that each image's row of float32 `coordinates` stands for."""
-        weights = coordinates + _sums(self.repair_codes, self.repair_scales, REPAIR_BITS, coordinates, self.rank)
-        return _sums(self.codes, self.scales, self.bits, weights, self.dims)
+        weights = coordinates + code_sums(self.repair_codes, coordinates * self.repair_scales, REPAIR_BITS, self.rank)
+        return code_sums(self.codes, weights * self.scales, self.bits, self.dims)
 
 
 @kernel
-def _dots(codes: np.ndarray, scales: np.ndarray, bits: int, vectors: np.ndarray) -> np.ndarray:
-    """Each image's rows times its own vector, or times the only one."""
-    dots, row = np.empty(scales.shape, np.float32), np.empty(codes.shape[2] * 8 // bits, np.float32)
-    for image in range(len(codes)):
-        vector = vectors[image % len(vectors)]
-        for number in range(codes.shape[1]):
-            unpack_row(codes[image, number], scales[image, number], bits, row)
-            dot = np.float32(0)
-            for dim in range(len(vector)):
-                dot += row[dim] * vector[dim]
-            dots[image, number] = dot
-    return dots
+def in_basis(bases: Bases, image: int, columns: np.ndarray) -> np.ndarray:
+    """As bases.matrix(image) @ columns, but quicker. Without bases, the columns themselves."""
+    return _repaired(bases, image, multiply(_rows(bases, image), columns)) if bases.scales.size else columns
 
 
 @kernel
-def _sums(codes: np.ndarray, scales: np.ndarray, bits: int, weights: np.ndarray, dims: int) -> np.ndarray:
-    sums, row = np.zeros((len(codes), dims), np.float32), np.empty(codes.shape[2] * 8 // bits, np.float32)
-    for image in range(len(codes)):
-        for number in range(codes.shape[1]):
-            unpack_row(codes[image, number], scales[image, number] * weights[image, number], bits, row)
-            for dim in range(dims):
-                sums[image, dim] += row[dim]
-    return sums
+def _rows(bases: Bases, image: int) -> np.ndarray:
+    rank = bases.scales.shape[1]
+    return dequantise(bases.codes[image * rank : (image + 1) * rank], bases.scales[image], bases.bits, bases.dims)
+
+
+@kernel
+def _repaired(bases: Bases, image: int, rows: np.ndarray) -> np.ndarray:
+    """(I + E) @ rows."""
+    rank = len(rows)
+    codes = bases.repair_codes[image * rank : (image + 1) * rank]
+    repair = dequantise(codes, bases.repair_scales[image], REPAIR_BITS, rank)
+    for row in range(rank):
+        repair[row, row] += 1
+    return multiply(repair, rows)

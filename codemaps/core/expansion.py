@@ -3,7 +3,7 @@
 import numpy as np
 
 from codemaps.core.appearance import Appearance, across
-from codemaps.core.growing import score_pooled
+from codemaps.core.kernel import kernel
 from codemaps.core.units import unit
 
 MATCHES = 5
@@ -27,7 +27,13 @@ def correction(appearance: Appearance, matches: np.ndarray, backdrop: np.ndarray
     return across(turned / max(float(turned @ direction), 0.5) + _CONTRAST * unit(appearance.weights), direction)
 
 
-def corrected_scores(cosines: np.ndarray, pooled: np.ndarray, correction: np.ndarray) -> np.ndarray:
-    """Each cosine moves by a share of its distance from 1. So no score passes 1, and a copy of the query keeps it."""
-    shares = np.minimum(_GAIN * score_pooled(pooled, correction), _MOST)
-    return np.maximum(cosines + (1 - cosines) * shares, -1)
+@kernel
+def corrected_scores(cosines: np.ndarray, pulls: np.ndarray) -> np.ndarray:
+    """`pulls` are the regions' products with the correction.
+
+    Each cosine moves by a share of its distance from 1. So no score passes 1, and a copy of the query keeps it.
+    """
+    scores = np.empty(len(cosines), np.float32)
+    for region in range(len(scores)):
+        scores[region] = max(cosines[region] + (1 - cosines[region]) * min(_GAIN * pulls[region], _MOST), -1)
+    return scores

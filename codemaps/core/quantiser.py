@@ -10,6 +10,7 @@ from functools import cache
 import numpy as np
 
 from codemaps.core.kernel import kernel
+from codemaps.core.simd import LANES, floats, load, splat, store, total
 
 EXACT = 32
 # The step of the uniform quantiser with the least squared error on a unit Gaussian.
@@ -43,11 +44,13 @@ def quantise(vectors: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray]:
     return codes, _round(np.ascontiguousarray(vectors, np.float32), _STEPS[bits] / dims**0.5, bits, codes)
 
 
+@kernel
 def dequantise(codes: np.ndarray, scales: np.ndarray, bits: int, dims: int) -> np.ndarray:
     """(n, dims) float32."""
-    if bits == EXACT:
-        return codes.view(np.float32)
-    return np.ascontiguousarray(_unpack(codes, scales, bits)[:, :dims])
+    vectors = np.empty((len(codes), dims), np.float32)
+    for row in range(len(codes)):
+        unpack_row(codes, row, scales[row], bits, vectors, row)
+    return vectors
 
 
 @kernel
@@ -71,19 +74,52 @@ def _round(vectors: np.ndarray, step: float, bits: int, codes: np.ndarray) -> np
 
 
 @kernel
-def unpack_row(row: np.ndarray, scale: np.float32, bits: int, out: np.ndarray) -> None:
-    """Decode one row of codes into `out`, which has room for all 8 // bits dimensions of each byte."""
-    width, top = len(row), np.int32((1 << bits) - 1)
-    middle = np.float32(top / 2)
-    for plane in range(8 // bits):
-        shift, part = np.int32(plane * bits), out[plane * width : (plane + 1) * width]
-        for byte in range(width):
-            part[byte] = (np.float32(np.int32((row[byte] >> shift) & top)) - middle) * scale
+def unpack_row(codes: np.ndarray, row: int, scale: np.float32, bits: int, out: np.ndarray, out_row: int) -> None:
+    """Decode codes[row] into out[out_row]. What spills past one plane's values is overwritten by the next."""
+    if bits == EXACT:
+        values = codes[row].view(np.float32)
+        for dim in range(len(values)):
+            out[out_row, dim] = values[dim]
+        return
+    width, mask, first, shrink = codes.shape[1], (1 << bits) - 1, 0, np.float32(1 / (1 << bits))
+    while mask < 256:  # masking a byte leaves a level times 2**shift, which the scale undoes
+        for byte in range(0, width, LANES):
+            store((floats(load(codes, row, byte) & mask) - mask / 2) * scale, out, out_row, first + byte)
+        first, mask, scale = first + width, mask << bits, scale * shrink
 
 
 @kernel
-def _unpack(codes: np.ndarray, scales: np.ndarray, bits: int) -> np.ndarray:
-    vectors = np.empty((len(codes), codes.shape[1] * (8 // bits)), np.float32)
-    for lex in range(len(codes)):
-        unpack_row(codes[lex], scales[lex], bits, vectors[lex])
-    return vectors
+def code_dots(codes: np.ndarray, scales: np.ndarray, bits: int, starts: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """The decoded rows starts[i]:starts[i + 1] times the float32 vectors[i], without decoding them."""
+    width, top, shrink = codes.shape[1], (1 << bits) - 1, np.float32(1 / (1 << bits))
+    dots = np.empty(len(codes), np.float32)
+    for run in range(len(vectors)):
+        offset = np.float32(0)
+        for dim in range(vectors.shape[1]):
+            offset += vectors[run, dim] * np.float32(top / 2)
+        for row in range(np.uint64(starts[run]), np.uint64(starts[run + 1])):
+            sums, first, mask, gain = splat(np.float32(0)), 0, top, np.float32(1)
+            while mask < 256:
+                plane = splat(np.float32(0))
+                for byte in range(0, width, LANES):
+                    plane += floats(load(codes, row, byte) & mask) * load(vectors, run, first + byte)
+                sums, first, mask, gain = sums + plane * gain, first + width, mask << bits, gain * shrink
+            dots[row] = (total(sums) - offset) * scales[row]
+    return dots
+
+
+@kernel
+def code_sums(codes: np.ndarray, weights: np.ndarray, bits: int, dims: int) -> np.ndarray:
+    """(m, dims): each of m runs of rows summed, for (m, rows) `weights` that include the scales."""
+    (count, rows), width, top = weights.shape, codes.shape[1], (1 << bits) - 1
+    sums = np.empty((count, dims), np.float32)
+    for run in range(count):
+        offset = weights[run].sum() * np.float32(top / 2)
+        for plane in range(8 // bits):
+            mask, gain = top << plane * bits, np.float32(1 / (1 << plane * bits))
+            for byte in range(0, width, LANES):
+                part = splat(np.float32(0))
+                for row in range(rows):
+                    part += floats(load(codes, run * rows + row, byte) & mask) * weights[run, row]
+                store(part * gain - offset, sums, run, plane * width + byte)
+    return sums

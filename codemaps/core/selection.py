@@ -3,7 +3,8 @@
 import numpy as np
 
 from codemaps.core.appearance import Lexes, Marked, learn_appearance
-from codemaps.core.completion import label_parts, margins
+from codemaps.core.completion import label_parts
+from codemaps.core.cues import margins
 from codemaps.core.lattice import mostly
 
 # Levels on scales that run from 0 at the background to 1 at the object.

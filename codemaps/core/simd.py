@@ -106,6 +106,16 @@ def splat(typing: Any, value: Any) -> Any:
 
 
 @intrinsic
+def floats(typing: Any, vector: Any) -> Any:
+    """Unsigned integers as float32."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.uitofp(values[0], context.get_value_type(signature.return_type))
+
+    return Vector(types.float32)(vector), build
+
+
+@intrinsic
 def total(typing: Any, vector: Any) -> Any:
     """The sum of the lanes of floats."""
 
@@ -215,7 +225,8 @@ def maximum(first: Any, second: Any) -> Any:
     raise NotImplementedError("only kernels have vectors")
 
 
-# Floats have all of these, and integers only == and !=.
+# Floats have all of these, and integers only &, == and !=.
+_lanewise(operator.and_, ir.IRBuilder.and_)
 _lanewise(operator.add, partial(ir.IRBuilder.fadd, flags=_FAST))
 _lanewise(operator.iadd, partial(ir.IRBuilder.fadd, flags=_FAST))
 _lanewise(operator.sub, partial(ir.IRBuilder.fsub, flags=_FAST))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from codemaps.core.kernel import kernel
+from codemaps.core.simd import LANES, load, splat, store, total
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
@@ -17,11 +18,11 @@ def normalise(rows: np.ndarray) -> np.ndarray:
     """Scale each row to unit length in place, and give the lengths that they had."""
     lengths = np.empty(len(rows), np.float32)
     for row in range(len(rows)):
-        square = np.float32(0)
-        for dim in range(rows.shape[1]):
-            square += rows[row, dim] * rows[row, dim]
-        lengths[row] = np.sqrt(square)
-        inverse = np.float32(1 / max(lengths[row], 1e-20))
-        for dim in range(rows.shape[1]):
-            rows[row, dim] *= inverse
+        squares = splat(np.float32(0))
+        for dim in range(0, rows.shape[1], LANES):
+            squares += load(rows, row, dim) * load(rows, row, dim)
+        lengths[row] = np.sqrt(total(squares))
+        inverse = np.float32(1) / max(lengths[row], np.float32(1e-20))
+        for dim in range(0, rows.shape[1], LANES):
+            store(load(rows, row, dim) * inverse, rows, row, dim)
     return lengths

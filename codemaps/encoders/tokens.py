@@ -12,8 +12,8 @@ from codemaps.core.kernel import kernel
 from codemaps.core.lattice import Lattice
 from codemaps.core.nested import NestedLattice
 from codemaps.core.smoothing import smooth
+from codemaps.core.units import unit
 from codemaps.encoders.base import MAX_SIDE, RUNTIME, Encoded, Encoder
-from codemaps.encoders.reduction import unit_rows
 from codemaps.encoders.tiles import Tile, tiles
 
 _TILE_MARGIN = 1 / 8  # of a tile's side: tokens near a cut see too little around them
@@ -80,7 +80,7 @@ class TokenEncoder(Encoder):
                     add_tokens(sums[number], patches, finest[number], tile)
                     classes[number] = classes.get(number, 0) + class_token
         return [
-            Encoded(self._lex_encodings(sums.pop(number), lattice), unit_rows(classes[number]))
+            Encoded(self._lex_encodings(sums.pop(number), lattice), unit(classes[number]))
             for number, lattice in enumerate(lattices)
         ]
 
@@ -88,8 +88,8 @@ class TokenEncoder(Encoder):
         if (basis := self.position_basis()) is not None:
             sums -= sums @ basis.T @ basis
         if isinstance(lattice, NestedLattice):
-            sums = _pool_parts(unit_rows(sums), lattice)
-        return unit_rows(sums) * lattice.areas[:, None]
+            sums = _pool_parts(unit(sums), lattice)
+        return unit(sums) * lattice.areas[:, None]
 
     def _grid(self, view: np.ndarray) -> tuple[int, int]:
         height, width = view.shape[:2]
@@ -108,7 +108,7 @@ def _pool_parts(parts: np.ndarray, lattice: NestedLattice) -> np.ndarray:
     edges, count = lattice.fine.edges, len(parts)
     weights = np.exp(-_COLOUR_FALLOFF * np.linalg.norm(np.diff(lattice.colours[edges], axis=1)[:, 0], axis=1))
     for _ in range(_SHARING_STEPS):
-        parts = unit_rows(smooth(parts, edges, weights, np.full(count, _OWN_WEIGHT, np.float32)))
+        parts = unit(smooth(parts, edges, weights, np.full(count, _OWN_WEIGHT, np.float32)))
     return sparse.csr_array((lattice.fine.areas, (lattice.groups, np.arange(count)))) @ parts
 
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from codemaps.collection import Collection
-from codemaps.core.appearance import Appearance, Lexes
+from codemaps.core.appearance import Appearance
 from codemaps.core.completion import complete
 from codemaps.core.expansion import corrected_scores
-from codemaps.core.growing import Grown, grow
+from codemaps.core.growing import Grown, grow, score_pooled
 from codemaps.core.packed import PackedCodemaps
 from codemaps.search.options import Options
 
@@ -45,19 +45,19 @@ class Ranker:
     def scores(self, batch: Batch) -> np.ndarray:
         if not self.options.expand:
             return batch.grown.scores
-        return corrected_scores(batch.grown.scores, batch.grown.pooled, self.appearance.correction)
+        return corrected_scores(batch.grown.scores, score_pooled(batch.grown.pooled, self.appearance.correction))
 
     def matches(self, batch: Batch, rows: np.ndarray) -> list[Match]:
         """Outline the given images of `batch`. One with no segment inside the limits is left out."""
-        options, packed, scores, found = self.options, batch.packed, self.scores(batch), []
-        for row in rows.tolist():
-            span, score = packed.lexes_of(row), float(scores[row])
-            grown, areas = batch.grown.members[span], packed.areas[span]
-            if options.complete:
-                shapes = complete(Lexes.stored(packed, row), grown, score, self.appearance)
-            else:
-                shapes = [(score, np.flatnonzero(grown))]
+        options, packed, scores, found = self.options, batch.packed, self.scores(batch)[rows], []
+        if options.complete:
+            outlines = complete(packed, rows, batch.grown.members, scores, self.appearance)
+        else:
+            regions = (np.flatnonzero(batch.grown.members[packed.lexes_of(row)]) for row in rows)
+            outlines = [[shape] for shape in zip(scores.tolist(), regions, strict=True)]
+        for row, shapes in zip(rows.tolist(), outlines, strict=True):
             if options.limits_area:
+                areas = packed.areas[packed.lexes_of(row)]
                 shapes = [shape for shape in shapes if options.allows_area(float(areas[shape[1]].sum()))]
             if shapes and shapes[0][0] >= options.lowest_score:
                 found.append(Match(int(batch.ids[row]), shapes[0][0], shapes))

@@ -19,6 +19,7 @@ import zstandard
 
 from codemaps.core.kernel import kernel
 from codemaps.core.lattice import MAX_LEXES, Lattice
+from codemaps.core.simd import LANES, splat, store
 
 _SKIPS, _SHIFTS, _NO_SHIFT = 8, 30, 14
 _LONG, _NEXT_LABEL, _SHORT = 240, 241, 242
@@ -37,7 +38,8 @@ _ZSTD = _PerThread()
 
 
 def encode_lattice(lattice: Lattice) -> bytes:
-    return _SHAPE.pack(*lattice.labels.shape) + zstandard.compress(_to_symbols(lattice.labels).data, level=1)
+    symbols = _to_symbols(lattice.runs.starts, lattice.runs.labels, lattice.labels.shape[1])
+    return _SHAPE.pack(*lattice.labels.shape) + zstandard.compress(symbols.data, level=1)
 
 
 def lattice_shape(data: bytes) -> tuple[int, int]:
@@ -51,11 +53,11 @@ def decode_lattice(data: bytes) -> Lattice:
 
 def decode_mask(data: bytes, region: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """The bool mask, at `size` = (width, height), of a region given as (lexes,) bool."""
-    return _painted(data, region, size)
+    return _painted(data, region.view(np.uint8), size).view(bool)
 
 
 def _painted(data: bytes, values: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    (height, width), picture = lattice_shape(data), np.zeros(size[::-1], values.dtype)
+    (height, width), picture = lattice_shape(data), np.empty(size[::-1], values.dtype)
     symbols = np.frombuffer(_ZSTD.decompress(data[_SHAPE.size :]), np.uint8)
     _paint(picture, symbols, _cuts(height, size[1]), _cuts(width, size[0]), values)
     return picture
@@ -68,44 +70,36 @@ def _cuts(old: int, new: int) -> np.ndarray:
 
 
 @kernel
-def _to_symbols(labels: np.ndarray) -> np.ndarray:
-    height, width = labels.shape
-    symbols = np.empty(6 * labels.size, np.uint8)
-    runs = np.empty((2, width, 2), np.int64)  # label and end, for this row and the one above
-    written, above_count, highest = 0, 0, -1
-    for y in range(height):
-        row, above = runs[y & 1], runs[1 - (y & 1)]
-        count, cursor, x = 0, 0, 0
-        while x < width:
-            label, start = _wide(labels[y, x]), x
-            while x < width and labels[y, x] == label:
-                x += 1
-            row[count, 0], row[count, 1] = label, x
-            count += 1
-            for skip in range(min(_SKIPS, above_count - cursor)):
-                shift = x - above[cursor + skip, 1] + _NO_SHIFT
-                if above[cursor + skip, 0] == label and 0 <= shift < _SHIFTS:
-                    symbols[written] = skip * _SHIFTS + shift
-                    written, cursor = written + 1, cursor + skip + 1
-                    break
+def _to_symbols(starts: np.ndarray, labels: np.ndarray, width: int) -> np.ndarray:
+    symbols = np.empty(6 * len(labels), np.uint8)
+    written, highest, cursor, row_first, row_end = 0, -1, 0, 0, width
+    for run in range(len(labels)):
+        if starts[run] == row_end:
+            cursor, row_first, row_end = row_first, run, row_end + width
+        label, end = _wide(labels[run]), starts[run + 1]
+        for skip in range(min(_SKIPS, row_first - cursor)):
+            shift = end - width - starts[_at(cursor + skip + 1)] + _NO_SHIFT
+            if labels[_at(cursor + skip)] == label and 0 <= shift < _SHIFTS:
+                symbols[_at(written)] = skip * _SHIFTS + shift
+                written, cursor = written + 1, cursor + skip + 1
+                break
+        else:
+            length = end - starts[run]
+            if length < 256 and label == highest + 1:
+                word, size = _NEXT_LABEL | length << 8, 2
+            elif length < 256:
+                word, size = _SHORT | label << 8 | length << 24, 4
             else:
-                length = x - start
-                if length < 256 and label == highest + 1:
-                    word, size = _NEXT_LABEL | length << 8, 2
-                elif length < 256:
-                    word, size = _SHORT | label << 8 | length << 24, 4
-                else:
-                    word, size = _LONG | label << 8 | length << 24, 6
-                for byte in range(size):
-                    symbols[written + byte] = word >> 8 * byte & 255
-                written, highest = written + size, max(highest, label)
-        above_count = count
+                word, size = _LONG | label << 8 | length << 24, 6
+            for byte in range(size):
+                symbols[written + byte] = word >> 8 * byte & 255
+            written, highest = written + size, max(highest, label)
     return symbols[:written]
 
 
 @kernel
 def _paint(picture: np.ndarray, symbols: np.ndarray, rows: np.ndarray, columns: np.ndarray, values: np.ndarray) -> None:
-    """Give each pixel its lex's value; `picture` starts as zeros. Neighbouring runs of one value go together."""
+    """Give each pixel its lex's value. Neighbouring runs of one value are painted together."""
     width = len(columns) - 1
     # Each run's end and value, for this row in one half and the row above in the other.
     ends, fills = np.empty(2 * width, np.int32), np.empty(2 * width, values.dtype)
@@ -137,11 +131,12 @@ def _paint(picture: np.ndarray, symbols: np.ndarray, rows: np.ndarray, columns: 
             count, x, before = count + 1, end, value
         if x != width:
             raise ValueError("the lattice's bytes are damaged")
-        above_end, start = count, columns[0]
-        for last in changes[: changed + 1]:
-            value, stop = fills[last], columns[_at(ends[last])]
-            if value:
-                for row in range(rows[y], rows[y + 1]):
-                    for column in range(start, stop):
-                        picture[row, column] = value
-            start = stop
+        above_end = count
+        for row in range(rows[y], rows[y + 1]):
+            start = columns[0]
+            for change in range(changed + 1):
+                fill, stop = splat(fills[changes[change]]), columns[_at(ends[changes[change]])]
+                for column in range(start, stop, 2 * LANES):  # what spills past a run is painted over by the next
+                    store(fill, picture, row, column)
+                    store(fill, picture, row, column + LANES)
+                start = stop

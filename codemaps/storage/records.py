@@ -1,9 +1,11 @@
 """One image's record as bytes, and back. docs/format.md describes each field."""
 
 import struct
-from collections.abc import Sequence
-from itertools import accumulate, pairwise
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from itertools import accumulate, pairwise, starmap
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -69,18 +71,13 @@ def parse_seeds(items: Sequence[Buffer], ids: np.ndarray) -> Seeds:
 
 def parse_codemaps(items: Sequence[Buffer]) -> PackedCodemaps:
     headers = [_HEADER.unpack_from(item) for item in items]
-    *_, dims, rank, bits, has_gram = headers[0] if headers else (0, 0, 8, False)
+    *_, dims, rank, bits, _ = headers[0] if headers else (0, 0, 8, False)
     width, basis_width = code_width(rank or dims, bits), code_width(dims, bits)
-    basis_sizes = (rank * basis_width, 4 * rank, rank * rank, 4 * rank)
-    pieces, counts = [], [(0, 0, 0)]
-    for item, (lexes, edges, *_) in zip(items, headers, strict=True):
-        cosines = has_gram * lexes * (lexes - 1) // 2
-        sizes = (4 * lexes, 2 * lexes, 4 * edges, width * lexes, *basis_sizes, has_gram * 4 * lexes, cosines)
-        pieces += [item[start:end] for start, end in pairwise(accumulate(sizes, initial=_HEADER.size))]
-        counts.append((lexes, edges, cosines))
+    pieces = [_splitter(*header)(item) for header, item in zip(headers, items, strict=True)]
     scales, areas, pairs, codes, basis, basis_scales, repair, repair_scales, norms, triangles = (
-        np.frombuffer(bytearray().join(pieces[number :: len(_ARRAYS)]), dtype) for number, dtype in enumerate(_ARRAYS)
+        np.frombuffer(bytearray().join(map(itemgetter(number), pieces)), dtype) for number, dtype in enumerate(_ARRAYS)
     )
+    counts = [(0, 0, 0), *((header[0], header[1], len(own[-1])) for header, own in zip(headers, pieces, strict=True))]
     (starts, edge_starts, cosine_starts), rows = np.array(counts).T.cumsum(axis=1).copy(), (len(items), rank)
     return PackedCodemaps(
         bits=bits,
@@ -95,14 +92,23 @@ def parse_codemaps(items: Sequence[Buffer]) -> PackedCodemaps:
         cosine_starts=cosine_starts,
         cosines=triangles,
         bases=Bases(
-            basis.reshape(*rows, basis_width),
+            basis.reshape(basis_scales.size, basis_width),
             basis_scales.reshape(rows),
-            repair.reshape(*rows, rank),
+            repair.reshape(basis_scales.size, rank),
             repair_scales.reshape(rows),
             bits,
             dims,
         ),
     )
+
+
+@lru_cache(maxsize=1024)
+def _splitter(lexes: int, edges: int, dims: int, rank: int, bits: int, has_gram: int) -> Callable[[Buffer], Any]:
+    """What cuts a codemap with this header into the bytes of its arrays."""
+    sizes = [4 * lexes, 2 * lexes, 4 * edges, lexes * code_width(rank or dims, bits)]
+    sizes += [rank * code_width(dims, bits), 4 * rank, rank * rank, 4 * rank]
+    sizes += [4 * lexes, lexes * (lexes - 1) // 2] if has_gram else [0, 0]
+    return itemgetter(*starmap(slice, pairwise(accumulate(sizes, initial=_HEADER.size))))
 
 
 def parse_vectors(items: Sequence[Buffer]) -> np.ndarray | None:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from codemaps.core.quantiser import code_dots
 from codemaps.storage.backend import Each
 from codemaps.storage.parts import Contents, Part
 from codemaps.storage.records import Seeds, sign_codes
@@ -21,7 +22,6 @@ SCANNED_SEEDS = 60_000  # in each shard
 RESCORED_PER_IMAGE = 12
 _TRAINING_SEEDS_PER_LIST = 128
 _CHUNK = 1024
-_BITS_OF_BYTE = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little").astype(np.float32)
 
 
 def shard_contents(pieces: Sequence[Seeds], first_id: int) -> Contents:
@@ -76,19 +76,18 @@ class SeedIndex:
         code = sign_codes(key[None])
         query = np.zeros(code.size * 8, np.float32)
         query[: len(key)] = key
+        planes = query.reshape(-1, 8).T.reshape(1, -1)  # signs lie bit by bit, and codes plane by plane
         rescored = count * RESCORED_PER_IMAGE
         scanned = max(SCANNED_SEEDS, 8 * rescored) / share
         while True:
             probed = list(self._each(partial(_probe, query, scanned), self._shards))
             lists, whole = [*self._flat, *(one for some, _ in probed for one in some)], all(done for _, done in probed)
             codes, ids = _nearest(code, lists, eligible if share < 0.9 else None, rescored)
-            table = (query.reshape(-1, 8) @ _BITS_OF_BYTE.T).ravel()  # the query's sum over each byte's set bits
-            scores = table.take(codes + np.arange(0, len(table), 256)) @ np.ones(code.size, np.float32)
+            scores = code_dots(codes, np.ones(len(codes), np.float32), 1, np.array([0, len(codes)]), planes)
             ranked = ids[np.argsort(-scores)]
-            ranked = ranked[eligible[ranked]]
-            images = ranked[np.sort(np.unique(ranked, return_index=True)[1])]
+            images = list(dict.fromkeys(ranked[eligible[ranked]].tolist()))
             if len(images) >= count or (whole and len(ids) < rescored):
-                return images[:count]
+                return np.array(images[:count], np.int64)
             rescored, scanned = rescored * 4, scanned * 4
 
 

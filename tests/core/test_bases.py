@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from codemaps import Lattice
 from codemaps.classify.scoring import score_lexes
 from codemaps.core.appearance import Lexes, learn_appearance
-from codemaps.core.completion import cues
+from codemaps.core.cues import cues
 from codemaps.core.packed import PackedCodemaps
 from codemaps.core.selection import object_in_box, object_under
 from codemaps.core.units import unit

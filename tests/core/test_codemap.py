@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from codemaps import BowEncoder, Codemap, FisherEncoder, InputError, Lattice
 from codemaps.core.packed import PackedCodemaps
-from codemaps.core.quantiser import BITS, dequantise, quantise
+from codemaps.core.quantiser import BITS, code_dots, code_sums, dequantise, quantise
 from codemaps.storage.records import make_record, parse_codemaps, parse_vectors
 from tests.support import ColourEncoder
 
@@ -60,6 +60,17 @@ def test_dequantise_follows_the_documented_layout_and_keeps_lengths(seed, bits, 
     decoded = dequantise(codes, scales, bits, dims)
     np.testing.assert_allclose(decoded, (levels - top / 2) * scales[:, None], rtol=1e-5)
     np.testing.assert_allclose(np.linalg.norm(decoded, axis=1), np.linalg.norm(vectors, axis=1), rtol=1e-4)
+
+
+@given(seeds, st.sampled_from([1, 2, 4, 8]), st.integers(1, 150))
+def test_products_straight_from_codes_equal_those_of_the_decoded_rows(seed, bits, dims):
+    random = np.random.default_rng(seed)
+    codes, scales = quantise(random.normal(size=(6, dims)), bits)
+    rows, vectors = dequantise(codes, scales, bits, dims), random.standard_normal((2, dims), np.float32)
+    dots = code_dots(codes, scales, bits, np.array([0, 2, 6]), vectors)
+    np.testing.assert_allclose(dots, [*rows[:2] @ vectors[0], *rows[2:] @ vectors[1]], atol=1e-3)
+    sums = code_sums(codes, scales.reshape(2, 3), bits, dims)
+    np.testing.assert_allclose(sums, rows.reshape(2, 3, dims).sum(axis=1), atol=1e-4)
 
 
 @pytest.mark.parametrize(("bits", "cosine"), [(1, 0.78), (2, 0.93), (4, 0.99), (8, 0.9995), (32, 0.99999)])

@@ -6,7 +6,7 @@ import numba
 import numpy as np
 import pytest
 
-from codemaps.core.products import add_products, aligned_zeros, pack
+from codemaps.core.products import add_products, aligned_zeros, multiply, pack
 from codemaps.core.simd import LANES, bits, largest, load, lowest_bit, maximum, store, total, where
 
 
@@ -43,6 +43,12 @@ def test_products_of_scattered_rows_equal_numpys(width, count):
     add_products(totals, rows.astype(np.uint64), values, starts, offsets, pack(matrix))
     expected[rows] += values[starts[rows, None] + offsets] @ matrix
     np.testing.assert_allclose(totals[:, :width], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(1, 13, 200), (7, 1, 3), (200, 32, 27), (32, 33, 384)])
+def test_small_products_equal_numpys(shape):
+    left, right = (np.random.default_rng(0).standard_normal(sides, np.float32) for sides in (shape[:2], shape[1:]))
+    np.testing.assert_allclose(multiply(left, right), left @ right, atol=1e-4)
 
 
 def test_the_same_holds_on_a_cpu_with_no_vector_extensions():

@@ -7,11 +7,14 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from codemaps.core.appearance import Lexes, Marked, learn_appearance
-from codemaps.core.completion import WEIGHTS, complete, cues, label_parts
+from codemaps.core.completion import complete, label_parts
+from codemaps.core.cues import WEIGHTS, cues, margins
 from codemaps.core.expansion import corrected_scores, correction
 from codemaps.core.lattice import Lattice
+from codemaps.core.packed import PackedCodemaps
 from codemaps.core.selection import object_in_box, object_in_mask, object_under
 from codemaps.core.units import unit
+from codemaps.storage.records import make_record, parse_codemaps
 
 GRID = Lattice.grid(12, 12, 12, 12)
 LOOKS = unit(np.random.default_rng(0).normal(size=(4, 96)))
@@ -33,6 +36,15 @@ def cover(top, left, bottom, right):
 
 def only(lex):
     return np.arange(144) == lex
+
+
+def stored(images, bits, rank):
+    packs = (PackedCodemaps.pack(one.units * one.lengths[:, None], bits, *one[2:4], rank=rank) for one in images)
+    return parse_codemaps([make_record(pack, GRID, None, 8, LOOKS).codemap for pack in packs])
+
+
+def outline(lexes, grown, score, appearance):
+    return complete(stored([lexes], 32, 0), np.array([0]), grown, np.float32([score]), appearance)[0]
 
 
 @pytest.fixture(scope="module")
@@ -83,14 +95,28 @@ def test_the_classifier_is_the_ridge_solution(appearance):
 
 def test_separate_objects_come_back_apart_and_holes_are_kept(appearance):
     lexes, kinds = painted((OBJECT, 0, 0, 7, 7), (0, 2, 2, 5, 5), (OBJECT, 9, 9, 12, 12), seed=2)
-    (first_score, first), (second_score, second) = complete(lexes, only(130), 0.9, appearance)
+    (first_score, first), (second_score, second) = outline(lexes, only(130), 0.9, appearance)
     assert first.tolist() == np.flatnonzero(cover(9, 9, 12, 12)).tolist()
     assert sorted([*first, *second]) == np.flatnonzero(kinds == OBJECT).tolist()
-    assert first_score == 0.9 >= second_score
+    assert first_score == np.float32(0.9) >= second_score
+
+
+@pytest.mark.parametrize(("bits", "rank"), [(32, 0), (2, 0), (4, 17)])
+def test_a_batch_is_completed_as_the_margins_of_each_image_say(appearance, bits, rank):
+    appearance = replace(appearance, correction=0.1 * (LOOKS[2] - LOOKS[0]))
+    packed = stored([painted((OBJECT, 0, 0, 4, 3 + n), (OBJECT, 8, n, 12, 9), seed=n)[0] for n in range(3)], bits, rank)
+    grown, images, scores = np.tile(only(0), 3), np.array([2, 0]), np.float32([1, 0.7])
+    for image, score, found in zip(images, scores, complete(packed, images, grown, scores, appearance), strict=True):
+        lexes = Lexes.of(packed.encodings(image), GRID.areas, GRID.edges)
+        parts = ndimage.label(margins(lexes, only(0), score, appearance).reshape(12, 12) > 0)[0].ravel()
+        assert [region.tolist() for _, region in found] == [np.flatnonzero(parts == n).tolist() for n in (1, 2)]
+        cosine, pull = lexes.pool(parts == 2) @ np.stack([appearance.direction, appearance.correction], axis=1)
+        expected = [score, min(cosine + (1 - cosine) * 2 * pull, score)]
+        assert [own for own, _ in found] == pytest.approx(expected, abs=1e-3)
 
 
 def test_an_image_without_the_object_still_gets_a_mask(appearance):
-    [(_, region)] = complete(painted(seed=3)[0], only(5), 0.1, appearance)
+    [(_, region)] = outline(painted(seed=3)[0], only(5), 0.1, appearance)
     assert region.tolist() == [5]
 
 
@@ -98,7 +124,7 @@ def test_unmarked_twins_of_the_object_are_not_taken_for_background():
     herd, _ = painted((OBJECT, 0, 0, 3, 3), (OBJECT, 0, 5, 12, 12))
     learnt = learn_appearance([object_in_mask(herd, cover(0, 0, 3, 3))])
     lexes, kinds = painted((OBJECT, 4, 4, 9, 9), seed=4)
-    [(_, region)] = complete(lexes, only(65), 0.9, learnt)
+    [(_, region)] = outline(lexes, only(65), 0.9, learnt)
     assert region.tolist() == np.flatnonzero(kinds == OBJECT).tolist()
 
 
@@ -115,7 +141,7 @@ def test_a_crop_with_no_background_borrows_one_from_the_collection():
     usual = np.array([painted(ground=kind, seed=kind)[0].units[:8] for kind in range(4)])
     learnt = learn_appearance([Marked(crop, cover(0, 0, 12, 12), 0 * GRID.areas)], usual=usual)
     lexes, kinds = painted((OBJECT, 4, 4, 9, 9), seed=4)
-    [(_, region)] = complete(lexes, only(65), 0.9, learnt)
+    [(_, region)] = outline(lexes, only(65), 0.9, learnt)
     assert region.tolist() == np.flatnonzero(kinds == OBJECT).tolist()
 
 
@@ -133,7 +159,7 @@ def test_no_correction_lifts_a_score_past_a_copy_of_the_query(appearance, seed):
     extra = correction(
         replace(appearance, direction=vectors[0], weights=vectors[1]), vectors[1:6], vectors[6:].reshape(6, 4, 4), 1
     )
-    scores = corrected_scores(np.minimum(vectors @ vectors[0], 1), vectors, extra)
+    scores = corrected_scores(np.minimum(vectors @ vectors[0], 1), vectors @ extra)
     assert scores[0] == pytest.approx(1)
     assert scores.argmax() == 0
     assert scores.min() >= -1
