@@ -23,9 +23,9 @@ from codemaps.classify.pyramid import CELL_WEIGHTS
 from codemaps.core.codemap import Codemap
 from codemaps.core.lattice import Lattice
 from codemaps.core.pooling import PYRAMID, pyramid_regions
+from codemaps.core.units import unit
 from codemaps.encoders.feature_maps import feature_map
 from codemaps.encoders.handcrafted import BowEncoder, FisherEncoder
-from codemaps.encoders.reduction import unit_rows
 from codemaps.formats.images import read_image
 from codemaps.formats.labels import read_labels
 
@@ -113,7 +113,7 @@ def image_kernel(lexes: np.ndarray, kernel: str, on_lexes: bool) -> np.ndarray:
     for cell, weight in zip(pyramid_regions(Lattice.grid(*GRID, *GRID)), CELL_WEIGHTS, strict=True):
         members = (np.array(lexes[lex]) for lex in np.flatnonzero(cell))
         pooled = sum(feature_map(lex, kernel) for lex in members) if on_lexes else feature_map(sum(members), kernel)
-        features = weight * unit_rows(pooled)
+        features = weight * unit(pooled)
         matrix += features @ features.T
     return matrix
 
@@ -141,7 +141,7 @@ def timings(encoder: Any, paths: list[Path], classes: int) -> list[float]:
         return Codemap(lattice, encoder.encode([image], [lattice])[0].lexes, image.shape[1::-1])
 
     def ordinary(image: np.ndarray) -> np.ndarray:
-        return weights @ np.concatenate([unit_rows(encoded(image, level).encodings) for level in PYRAMID]).ravel()
+        return weights @ np.concatenate([unit(encoded(image, level).encodings) for level in PYRAMID]).ravel()
 
     def codemap(image: np.ndarray) -> np.ndarray:
         return weights @ encoded(image, GRID).pool(cells).ravel()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from codemaps.core.lattice import mostly
+from codemaps.core.lattice import mostly, nearest_indices
 from codemaps.core.packed import PackedCodemaps
 from codemaps.core.units import normalise, unit
 
@@ -155,5 +155,5 @@ def typical_looks(units: np.ndarray, weights: np.ndarray, count: int) -> np.ndar
     """One round of spherical k-means, started from lexes that are spread over the image."""
     if len(units) <= count:
         return units
-    homes = (units @ units[(2 * np.arange(count) + 1) * len(units) // (2 * count)].T).argmax(axis=1)
+    homes = (units @ units[nearest_indices(len(units), count)].T).argmax(axis=1)
     return unit(((homes == np.bincount(homes).nonzero()[0][:, None]) * weights) @ units)

@@ -11,7 +11,7 @@ import numpy as np
 
 from codemaps.core.kernel import kernel
 from codemaps.core.products import multiply
-from codemaps.core.quantiser import code_dots, code_sums, dequantise, quantise, spread
+from codemaps.core.quantiser import code_dots, code_sums, dequantise, quantise, rotate
 from codemaps.core.units import unit
 
 MAX_RANK = 256
@@ -42,7 +42,7 @@ class Bases(NamedTuple):
         columns = np.random.default_rng(0).standard_normal((dims, rank), np.float32)
         for _ in range(_ITERATIONS):
             columns = np.linalg.qr(units.T @ (units @ columns) + _RIDGE * columns)[0]
-        codes, scales = quantise(spread(columns).T, bits)  # mixed, so that all coordinates vary alike
+        codes, scales = quantise(rotate(columns).T, bits)  # mixed, so that all coordinates vary alike
         rows = dequantise(codes, scales, bits, dims)
         values, vectors = np.linalg.eigh(rows @ rows.T)
         repair = quantise(vectors * (values**-0.5 - 1) @ vectors.T, REPAIR_BITS)

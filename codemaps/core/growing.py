@@ -11,7 +11,7 @@ import numpy as np
 from codemaps.core.kernel import kernel
 from codemaps.core.packed import PackedCodemaps
 from codemaps.core.quantiser import EXACT, code_dots, unpack_row
-from codemaps.core.simd import LANES, bits, largest, load, load_whole, lowest_bit, maximum, splat, store, total
+from codemaps.core.simd import LANES, argmax, load, splat, store, total
 
 SEEDS = 3
 SIZE_PRIOR = 0.4
@@ -144,20 +144,6 @@ def _grow_images(
                 for dim in range(dims):
                     pooled[image, dim] = work[_REGION, dim] * inverse
     return members, pooled
-
-
-@kernel
-def argmax(values: np.ndarray, count: int) -> np.uint64:
-    """As values[:count].argmax(), where a vector's worth of -inf follows them."""
-    peaks = splat(np.float32(-np.inf))
-    for start in range(0, count, LANES):
-        peaks = maximum(load_whole(values, start), peaks)
-    peak = largest(peaks)
-    for start in range(0, count, LANES):
-        found = bits(load_whole(values, start) >= peak)
-        if found:
-            return np.uint64(start + lowest_bit(found))
-    return np.uint64(0)
 
 
 @kernel

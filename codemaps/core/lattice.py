@@ -1,7 +1,7 @@
 """A lattice: the partition of an image into lexes."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -83,6 +83,12 @@ def resize_nearest(array: np.ndarray, size: tuple[int, int]) -> np.ndarray:
 
 def nearest_indices(source: int, target: int) -> np.ndarray:
     return (2 * np.arange(target) + 1) * source // (2 * target)
+
+
+@lru_cache(maxsize=256)
+def nearest_cuts(source: int, target: int) -> np.ndarray:
+    """(source + 1,) uint32: source pixel i is the nearest to the target pixels cuts[i]:cuts[i + 1]."""
+    return ((2 * target * np.arange(source + 1) + source - 1) // (2 * source)).astype(np.uint32)
 
 
 @kernel

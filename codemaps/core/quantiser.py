@@ -22,7 +22,7 @@ def code_width(dims: int, bits: int) -> int:
     return -(-dims * bits // 8)
 
 
-def spread(vectors: np.ndarray, seed: int = 0) -> np.ndarray:
+def rotate(vectors: np.ndarray, seed: int = 0) -> np.ndarray:
     """A fixed random rotation of the rows. The quantiser has no level for zero and expects evenly spread values."""
     from scipy.fft import dct
 

@@ -9,12 +9,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 from numba.core.errors import TypingError
 from numba.core.registry import cpu_target
 from numba.extending import lower_builtin, models, register_model, type_callable
+
+from codemaps.core.kernel import kernel
 
 # numba keys its cache by these features too.
 LANES = 16 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 8
@@ -161,6 +164,20 @@ def bits(typing: Any, chosen: Any) -> Any:
 def lowest_bit(typing: Any, mask: Any) -> Any:
     """The position of the lowest set bit. `mask &= mask - 1` clears it."""
     return mask(mask), lambda context, builder, signature, values: builder.cttz(values[0], cgutils.true_bit)
+
+
+@kernel
+def argmax(values: np.ndarray, count: int) -> np.uint64:
+    """As values[:count].argmax(), for float32 where a vector's worth of -inf follows them."""
+    peaks = splat(np.float32(-np.inf))
+    for start in range(0, count, LANES):
+        peaks = maximum(load_whole(values, start), peaks)
+    peak = largest(peaks)
+    for start in range(0, count, LANES):
+        found = bits(load_whole(values, start) >= peak)
+        if found:
+            return np.uint64(start + lowest_bit(found))
+    return np.uint64(0)
 
 
 def _index_type(array: Any, index: tuple[Any, ...]) -> Any:

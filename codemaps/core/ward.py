@@ -3,7 +3,7 @@
 import numpy as np
 
 from codemaps.core.kernel import kernel
-from codemaps.core.simd import LANES, bits, largest, load, load_whole, lowest_bit, maximum, splat
+from codemaps.core.simd import LANES, argmax, bits, load, lowest_bit
 
 
 def ward_merges(means: np.ndarray, sizes: np.ndarray, edges: np.ndarray, count: int = 1) -> np.ndarray:
@@ -46,32 +46,18 @@ def _cost(means: np.ndarray, sizes: np.ndarray, first: int, second: int) -> np.f
 
 
 @kernel
-def _cheapest(costs: np.ndarray, live: int) -> int:
-    """As costs[:live].argmin(), where a vector's worth of infinities follows them."""
-    gains = splat(np.float32(-np.inf))
-    for edge in range(0, live, LANES):
-        gains = maximum(0 - load_whole(costs, edge), gains)
-    least = -largest(gains)
-    for edge in range(0, live, LANES):
-        found = bits(least >= load_whole(costs, edge))
-        if found:
-            return edge + lowest_bit(found)
-    return 0
-
-
-@kernel
 def _merges(means: np.ndarray, sizes: np.ndarray, first: np.ndarray, second: np.ndarray, count: int) -> np.ndarray:
     live = len(first)
-    costs = np.full(live + LANES, np.inf, np.float32)
+    gains = np.full(live + LANES, -np.inf, np.float32)  # the costs, negated
     for edge in range(live):
-        costs[edge] = _cost(means, sizes, first[edge], second[edge])
+        gains[edge] = -_cost(means, sizes, first[edge], second[edge])
     merges = np.empty((max(len(means) - count, 0), 2), np.int64)
     met = np.full(len(means), -1)  # the last step at which a neighbour's edge to the new group was kept
     touching = np.empty(live + LANES, np.int64)
     for step in range(len(merges)):
         if live == 0:
             return merges[:step]
-        best = _cheapest(costs, live)
+        best = argmax(gains, live)
         kept, absorbed = first[best], second[best]
         merges[step, 0], merges[step, 1] = kept, absorbed
         sizes[kept] += sizes[absorbed]
@@ -84,12 +70,12 @@ def _merges(means: np.ndarray, sizes: np.ndarray, first: np.ndarray, second: np.
             other = second[edge] if first[edge] in (kept, absorbed) else first[edge]
             if met[other] == step:
                 live -= 1
-                first[edge], second[edge], costs[edge] = first[live], second[live], costs[live]
-                costs[live] = np.inf
+                first[edge], second[edge], gains[edge] = first[live], second[live], gains[live]
+                gains[live] = -np.inf
             else:
                 met[other] = step
                 first[edge], second[edge] = min(kept, other), max(kept, other)
-                costs[edge] = _cost(means, sizes, kept, other)
+                gains[edge] = -_cost(means, sizes, kept, other)
     return merges
 
 

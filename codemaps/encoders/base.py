@@ -11,7 +11,7 @@ from codemaps.core.bases import MAX_RANK
 from codemaps.core.checks import checked_choice, checked_integer
 from codemaps.core.lattice import MAX_LEXES, Lattice
 from codemaps.core.nested import MAX_MERGED_LEXES, merged_slic
-from codemaps.core.quantiser import BITS, spread
+from codemaps.core.quantiser import BITS, rotate
 from codemaps.core.slic import slic
 from codemaps.errors import ImageError
 
@@ -77,7 +77,7 @@ class Encoder(ABC):
 
     def project(self, encodings: np.ndarray) -> np.ndarray:
         """The linear map from (n, D) encodings to the space that is quantised: each channel is rotated on its own."""
-        return np.hstack([spread(encodings[:, columns], self.seed) for columns in self.channels.values()])
+        return np.hstack([rotate(encodings[:, columns], self.seed) for columns in self.channels.values()])
 
     @property
     def channels(self) -> dict[str, slice]:

@@ -16,9 +16,9 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from codemaps.core.appearance import unit
 from codemaps.core.checks import checked_number
 from codemaps.core.lattice import Lattice
+from codemaps.core.units import unit
 from codemaps.encoders.base import Encoded, Encoder
 from codemaps.encoders.codebook import Codebook
 from codemaps.encoders.descriptors import KINDS, Patches, Pyramid, extract_patches, sample_descriptors

@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from codemaps.core.appearance import unit
 from codemaps.core.kernel import kernel
 from codemaps.core.products import add_products, aligned_zeros, pack
 from codemaps.core.simd import LANES
+from codemaps.core.units import unit
 from codemaps.encoders.statistics import LexCodes
 
 _SPARE_AXES = 32
@@ -46,12 +46,6 @@ class Reduction:
     @cached_property
     def _panels(self) -> np.ndarray:
         return pack(self.matrix)
-
-
-def unit_rows(rows: np.ndarray) -> np.ndarray:
-    """Scale each row to unit length, in place. Rows of zeros stay so."""
-    rows /= np.maximum(np.sqrt(np.vecdot(rows, rows)), 1e-30)[..., None]
-    return rows
 
 
 def _orthonormal(columns: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from codemaps.core.kernel import kernel
-from codemaps.core.lattice import Lattice
+from codemaps.core.lattice import Lattice, nearest_cuts
 from codemaps.core.nested import NestedLattice
 from codemaps.core.smoothing import smooth
 from codemaps.core.units import unit
@@ -115,9 +115,8 @@ def _pool_parts(parts: np.ndarray, lattice: NestedLattice) -> np.ndarray:
 def add_tokens(sums: np.ndarray, patches: np.ndarray, lattice: Lattice, tile: Tile) -> None:
     """Add a tile's (rows, columns, D) tokens to the (lexes, D) sums, once for each pixel of the tile's core."""
     labels = lattice.labels[tile.view]
-    # The first pixel whose centre lies in each row and column of patches.
     row_cuts, column_cuts = (
-        ((2 * np.arange(cells + 1) * pixels + cells - 1) // (2 * cells)).clip(core.start, core.stop) - core.start
+        nearest_cuts(cells, pixels).clip(core.start, core.stop) - core.start
         for cells, pixels, core in zip(patches.shape[:2], labels.shape, tile.core, strict=True)
     )
     _add_tokens(sums, np.ascontiguousarray(patches), np.ascontiguousarray(labels[tile.core]), row_cuts, column_cuts)

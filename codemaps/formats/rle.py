@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from codemaps.core.kernel import kernel
+from codemaps.core.lattice import nearest_indices
 from codemaps.errors import InputError
 
 Rle = dict[str, Any]  # {"size": [height, width], "counts": str}
@@ -65,8 +66,8 @@ def decode_rle(rle: Mapping[str, Any], size: tuple[int, int] | None = None, box:
     runs, (width, height) = rle_runs(rle), rle_size(rle)
     x0, y0, x1, y1 = box or (0, 0, width, height)
     across, down = size or (x1 - x0, y1 - y0)
-    rows = y0 + (2 * np.arange(down) + 1) * (y1 - y0) // (2 * down)
-    columns = x0 + (2 * np.arange(across) + 1) * (x1 - x0) // (2 * across)
+    rows = y0 + nearest_indices(y1 - y0, down)
+    columns = x0 + nearest_indices(x1 - x0, across)
     mask = np.zeros((down, across), bool)
     _fill(np.cumsum(runs), height, rows, columns, mask)
     return mask

@@ -11,14 +11,13 @@ There is one symbol for each run of each row, and a cursor that walks the runs o
 
 import struct
 import threading
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import zstandard
 
 from codemaps.core.kernel import kernel
-from codemaps.core.lattice import MAX_LEXES, Lattice
+from codemaps.core.lattice import MAX_LEXES, Lattice, nearest_cuts
 from codemaps.core.simd import LANES, splat, store
 
 _SKIPS, _SHIFTS, _NO_SHIFT = 8, 30, 14
@@ -59,14 +58,8 @@ def decode_mask(data: bytes, region: np.ndarray, size: tuple[int, int]) -> np.nd
 def _painted(data: bytes, values: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     (height, width), picture = lattice_shape(data), np.empty(size[::-1], values.dtype)
     symbols = np.frombuffer(_ZSTD.decompress(data[_SHAPE.size :]), np.uint8)
-    _paint(picture, symbols, _cuts(height, size[1]), _cuts(width, size[0]), values)
+    _paint(picture, symbols, nearest_cuts(height, size[1]), nearest_cuts(width, size[0]), values)
     return picture
-
-
-@lru_cache(maxsize=256)
-def _cuts(old: int, new: int) -> np.ndarray:
-    """For each border between old pixels, the first new pixel whose centre lies past it."""
-    return ((2 * new * np.arange(old + 1) + old - 1) // (2 * old)).astype(np.uint32)
 
 
 @kernel
