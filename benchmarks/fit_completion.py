@@ -26,8 +26,8 @@ STORES = {
     ("msrc21", "dinov2"): 2,
     ("davis20", "dinov2"): 1,
     ("coco415", "dinov2"): 2.5,
-    ("msrc21", "fisher"): 0.15,
-    ("davis20", "fisher"): 0.15,
+    ("msrc21", "fisher"): 0.5,
+    ("davis20", "fisher"): 0.5,
 }
 QUERIES_PER_CLASS = 4
 PASS_SOFTNESS, DECAY = 0.08, 4e-4

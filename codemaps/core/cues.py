@@ -12,20 +12,20 @@ from codemaps.core.kernel import kernel
 from codemaps.core.simd import LANES, load, splat, store, total
 
 WEIGHTS = {
-    "classifier": 13.3,  # the query's ridge classifier
-    "correction": 21.5,  # what the best matches have, and the collection at large has not
-    "inside": 28.5,  # the cosine to the nearest look of the query's object
-    "outside": -19.6,  # to the nearest look of its background
-    "region": 15.9,  # to the grown region
-    "region x score": -10.3,  # which counts for less when the query itself is a close likeness
-    "rest": -22.2,  # to the rest of this image
-    "neighbours": 12.9,  # the rough probability of the lexes around
-    "neighbours x log area": 4.0,  # which counts for less when the object is small
+    "classifier": 13.1,  # the query's ridge classifier
+    "correction": 23.4,  # what the best matches have, and the collection at large has not
+    "inside": 31.1,  # the cosine to the nearest look of the query's object
+    "outside": -21.7,  # to the nearest look of its background
+    "region": 14.8,  # to the grown region
+    "region x score": -10.7,  # which counts for less when the query itself is a close likeness
+    "rest": -22.8,  # to the rest of this image
+    "neighbours": 16.5,  # the rough probability of the lexes around
+    "neighbours x log area": 4.7,  # which counts for less when the object is small
     # The same for every lex of an image, so these only set its threshold:
-    "peak": -2.3,  # the highest rough sum
-    "mean region": 21.3,  # how like the grown region the whole image is
-    "region outside": -12.2,  # how like the query's background the grown region is
-    "constant": 11.1,  # 1 above the fit, chosen on the benchmark queries
+    "peak": -2.4,  # the highest rough sum
+    "mean region": 19.3,  # how like the grown region the whole image is
+    "region outside": -14.3,  # how like the query's background the grown region is
+    "constant": 14.3,  # 1 above the fit, chosen on the benchmark queries
 }
 WEIGHT_ROW = np.array([list(WEIGHTS.values())], np.float32)
 _ROUGH_CLASSIFIER, _ROUGH_CONTRAST, _ROUGH_REGION, _ROUGH_LOG_AREA, _ROUGH_CONSTANT = 4.6, 3.3, 4.5, 0.45, -2.9
