@@ -52,10 +52,11 @@ def machine() -> str:
     model = next(
         (line.partition(":")[2].strip() for line in lines if line.startswith("model name")), platform.machine()
     )
+    model += " with AVX-512" * any("avx512f" in line for line in lines)
     libraries = ", ".join(f"{name} {version(name)}" for name in ("numpy", "numba", "onnxruntime", "lancedb"))
     memory = psutil.virtual_memory().total / 2**30
     return (
-        f"{os.cpu_count()} cores of an {model} with {memory:.0f} GiB (Python {platform.python_version()}, {libraries})"
+        f"{os.cpu_count()} cores of an {model}, and {memory:.0f} GiB (Python {platform.python_version()}, {libraries})"
     )
 
 

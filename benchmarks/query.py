@@ -147,14 +147,24 @@ def run(data: Path, work: Path) -> list[Comparison]:
     )
     times = search_ms(index, queries), numpy_ms(index, vectors[::18])
     results.append(Comparison("Top-10 query, 100,000 images", *times, "exhaustive NumPy", "ms", 200, method))
-    lance = folder_bytes(work / "lance" / f"{_LANCE_INDEX}-2000.lance") / 2000 / 1000
-    for encoder, goal in (("dinov2", 24), ("fisher", 48)):
-        index = store(data, work, "coco415", encoder)
-        size = (folder_bytes(index.store.location) - folder_bytes(f"{index.store.location}/vocabularies")) / len(index)
-        peer = (lance, "LanceDB, the same vectors") if encoder == "dinov2" else (30_000, "the paper's upper figure")
-        method = f"All files of the coco415 store but its vocabulary. The goal is {goal} KB."
-        results.append(Comparison(f"Bytes an image, {encoder}", size / 1000, *peer, "KB", peer[0] / goal, method))
-    return results
+    return results + sizes(data, work)
+
+
+def stored_kb(index: codemaps.Index) -> float:
+    location = index.store.location
+    return (folder_bytes(location) - folder_bytes(f"{location}/vocabularies")) / len(index) / 1000
+
+
+def sizes(data: Path, work: Path) -> list[Comparison]:
+    method = "All files of the store but its vocabulary. The goals are 24 KB with DINOv2 and 48 KB with Fisher."
+    results = []
+    for images in (2_000, 20_000):  # only the larger store has a seed shard
+        ours = stored_kb(synthesis.store(data, work, images))
+        lance = folder_bytes(work / "lance" / f"{_LANCE_INDEX}-{images}.lance") / images / 1000
+        name = f"Bytes an image, dinov2, {images:,} images"
+        results.append(Comparison(name, ours, lance, "LanceDB, the same vectors", "KB", lance / 24, method))
+    ours, name = stored_kb(store(data, work, "coco415", "fisher")), "Bytes an image, fisher, coco415"
+    return [*results, Comparison(name, ours, 30_000, "the paper's upper figure", "KB", 30_000 / 48, method)]
 
 
 if __name__ == "__main__":
