@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from codemaps.core.dense import STRIP, row_dots, weighted_sum
+from codemaps.core.kernel import kernel
 from codemaps.core.lattice import mostly, nearest_indices
 from codemaps.core.packed import PackedCodemaps
 from codemaps.core.units import normalise, unit
@@ -75,8 +77,10 @@ class Appearance:
     @cached_property
     def probes(self) -> np.ndarray:
         """All that completion multiplies lexes by, as the columns of one matrix."""
-        rows = [self.weights, self.correction, self.direction, self.inside, self.outside]
-        return np.vstack(rows, dtype=np.float32).T.copy()
+        rows = np.vstack([self.weights, self.correction, self.direction, self.inside, self.outside])
+        columns = np.zeros((rows.shape[1], len(rows) + -len(rows) % STRIP), np.float32)  # an empty look is like nothing
+        columns[:, : len(rows)] = rows.T
+        return columns
 
 
 def learn_appearance(
@@ -131,24 +135,26 @@ def _total_of_one(weights: np.ndarray) -> np.ndarray:
     return (weights / max(weights.sum(), 1e-20)).astype(np.float32)
 
 
+@kernel
 def _ridge(units: np.ndarray, pro: np.ndarray, contra: np.ndarray) -> tuple[np.ndarray, float]:
     """Class-balanced ridge regression by a few steps of conjugate gradients, so the cost is linear in the lexes."""
-    weights = np.zeros(units.shape[1], np.float32)
+    weights, half = np.zeros(units.shape[1], np.float32), np.float32(0.5)
     if not contra.any():
         return weights, 0.0
-    mass = (pro + contra) / 2
-    centre = mass @ units
-    step = residual = (pro - contra) / 2 @ units
-    square = residual @ residual
+    mass = (pro + contra) * half
+    centre = weighted_sum(units, mass)[0]
+    residual, length = weighted_sum(units, (pro - contra) * half)
+    step, square = residual.copy(), length**2
     for _ in range(_RIDGE_STEPS):
         if square < 1e-12:
             break
-        image = (mass * (units @ step - centre @ step)) @ units + _RIDGE * step
-        size = square / (step @ image)
+        image = weighted_sum(units, mass * (row_dots(units, step) - (centre * step).sum()))[0]
+        image += np.float32(_RIDGE) * step
+        size = square / (step * image).sum()
         weights, residual = weights + size * step, residual - size * image
-        square, previous = residual @ residual, square
+        square, previous = (residual * residual).sum(), square
         step = residual + square / previous * step
-    return weights, float(-centre @ weights)
+    return weights, -float((centre * weights).sum())
 
 
 def typical_looks(units: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:

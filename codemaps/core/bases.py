@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from codemaps.core.dense import multiply
 from codemaps.core.kernel import kernel
-from codemaps.core.products import multiply
 from codemaps.core.quantiser import code_dots, code_sums, dequantise, quantise, rotate
 from codemaps.core.units import unit
 

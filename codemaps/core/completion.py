@@ -7,11 +7,11 @@ import numpy as np
 
 from codemaps.core.appearance import Appearance
 from codemaps.core.bases import Bases, in_basis
-from codemaps.core.cues import CORRECTION, DIRECTION, WEIGHT_ROW, cue_values, weighted_sum
+from codemaps.core.cues import CORRECTION, DIRECTION, WEIGHT_ROW, cue_values
+from codemaps.core.dense import multiply, weighted_sum
 from codemaps.core.expansion import corrected_scores
 from codemaps.core.kernel import kernel
 from codemaps.core.packed import PackedCodemaps
-from codemaps.core.products import multiply
 from codemaps.core.quantiser import dequantise
 from codemaps.core.units import normalise
 
@@ -59,7 +59,7 @@ def _complete(
         lengths = normalise(units)
         products, lexes = multiply(units, in_basis(bases, image, probes)), (units, lengths, areas[first:stop], edges)
         values = cue_values(lexes, products, inside_looks, sure, np.float64(scores[place]), bias, area)
-        parts, leaders = _choose_parts(multiply(weights, values)[0], sure, edges)
+        parts, leaders = _choose_parts(weighted_sum(values, weights)[0], sure, edges)
         for leader in leaders:
             shares, end = np.zeros(len(units), np.float32), bounds[found]
             for lex in range(len(units)):

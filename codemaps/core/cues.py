@@ -8,8 +8,9 @@ sure each lex's neighbours are. `python -m benchmarks.fit_completion` fits the w
 import numpy as np
 
 from codemaps.core.appearance import Appearance, Lexes
+from codemaps.core.dense import row_dots, weighted_sum
 from codemaps.core.kernel import kernel
-from codemaps.core.simd import LANES, load, splat, store, total
+from codemaps.core.simd import LANES, largest, load, maximum, splat
 
 WEIGHTS = {
     "classifier": 13.1,  # the query's ridge classifier
@@ -27,14 +28,14 @@ WEIGHTS = {
     "region outside": -14.3,  # how like the query's background the grown region is
     "constant": 14.3,  # 1 above the fit, chosen on the benchmark queries
 }
-WEIGHT_ROW = np.array([list(WEIGHTS.values())], np.float32)
+WEIGHT_ROW = np.array(list(WEIGHTS.values()), np.float32)
 _ROUGH_CLASSIFIER, _ROUGH_CONTRAST, _ROUGH_REGION, _ROUGH_LOG_AREA, _ROUGH_CONSTANT = 4.6, 3.3, 4.5, 0.45, -2.9
 CLASSIFIER, CORRECTION, DIRECTION, _LOOKS = range(4)  # the columns of Appearance.probes
 
 
 def margins(lexes: Lexes, grown: np.ndarray, score: float, appearance: Appearance) -> np.ndarray:
     """(n,) positive for the lexes that show the object. `grown` is (n,) bool, and `score` is that region's."""
-    return WEIGHT_ROW[0] @ cues(lexes, grown, score, appearance)
+    return WEIGHT_ROW @ cues(lexes, grown, score, appearance)
 
 
 def cues(lexes: Lexes, grown: np.ndarray, score: float, appearance: Appearance) -> np.ndarray:
@@ -63,12 +64,15 @@ def cue_values(
 
     out, peak, mean_region = np.zeros((13, count), np.float32), -np.inf, 0.0
     region_products, first_outside = weighted_sum(products, shares)[0], np.uint64(_LOOKS + inside_looks)
+    barriers = np.full((2, products.shape[1] + LANES), -np.inf, np.float32)  # 0 at the looks inside, and outside
+    barriers[0, _LOOKS:first_outside] = barriers[1, first_outside:] = 0
     for lex in range(count):
-        inside, outside = np.float32(-1), np.float32(0)
-        for probe in range(np.uint64(_LOOKS), first_outside):
-            inside = products[lex, probe] if products[lex, probe] > inside else inside
-        for probe in range(first_outside, np.uint64(products.shape[1])):
-            outside = products[lex, probe] if products[lex, probe] > outside else outside
+        insides, outsides = splat(np.float32(-1)), splat(np.float32(0))
+        for probe in range(0, products.shape[1], LANES):
+            values = load(products, lex, probe)
+            insides = maximum(values + load(barriers, 0, probe), insides)
+            outsides = maximum(values + load(barriers, 1, probe), outsides)
+        inside, outside = largest(insides), largest(outsides)
         out[0, lex], out[1, lex] = products[lex, CLASSIFIER] + bias, products[lex, CORRECTION]
         out[2, lex], out[3, lex] = inside, outside
         out[4, lex], out[5, lex] = region[lex], region[lex] * score
@@ -96,23 +100,4 @@ def cue_values(
 def _cosines_to_sum(units: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, float]:
     """Each row's cosine to the weighted sum of the rows, and that sum's length."""
     summed, length = weighted_sum(units, shares)
-    cosines = np.empty(len(units), np.float32)
-    for lex in range(len(units)):
-        dots = splat(np.float32(0))
-        for dim in range(0, len(summed), LANES):
-            dots += load(units, lex, dim) * load(summed, dim)
-        cosines[lex] = total(dots) / length
-    return cosines, length
-
-
-@kernel
-def weighted_sum(rows: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, float]:
-    """shares @ rows, and its length, which is never 0."""
-    summed, square = np.zeros(rows.shape[1], np.float32), np.float32(1e-30)
-    for row in range(len(rows)):
-        if shares[row] > 0:
-            for dim in range(0, len(summed), LANES):
-                store(load(summed, dim) + load(rows, row, dim) * shares[row], summed, dim)
-    for value in summed:
-        square += value * value
-    return summed, np.sqrt(square)
+    return row_dots(units, summed / np.float32(length)), length

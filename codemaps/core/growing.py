@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from codemaps.core.kernel import kernel
+from codemaps.core.kernel import inlined, kernel
 from codemaps.core.packed import PackedCodemaps
 from codemaps.core.quantiser import EXACT, code_dots, unpack_row
 from codemaps.core.simd import LANES, argmax, load, splat, store, total
@@ -80,9 +80,10 @@ def _grow_images(
 
     No lex is tried twice, so each seed explores another part of the image.
     """
-    (starts, edge_starts, cosine_starts), (codes, scales, depth, dims), (norms, cosines) = offsets, coded, stored
+    (starts, edge_starts, cosine_starts), (codes, scales, bits, dims), (norms, cosines) = offsets, coded, stored
     members, pooled = np.zeros(len(codes), np.bool_), np.zeros((len(starts) - 1, dims), np.float32)
     most, work = 0, np.empty((2, dims), np.float32)
+    exact = codes.view(np.float32) if bits == EXACT else work
     for image in range(len(pooled)):
         most = max(most, starts[image + 1] - starts[image])
     region, frontier = np.empty(most, np.uint32), np.empty(most + 1, np.uint32)
@@ -114,7 +115,7 @@ def _grow_images(
                         cross += np.float32(cosines[entry]) * norms[first + region[place]]
                     own, cross = norms[row] * norms[row], cross * norms[row] / np.float32(127)
                 else:
-                    unpack_row(codes, row, scales[row], depth, work, _TRIED)
+                    _decode(codes, exact, row, scales[row], bits, work)
                     owns = crosses = splat(np.float32(0))
                     for dim in range(0, dims, LANES):
                         values = load(work, _TRIED, dim)
@@ -128,7 +129,7 @@ def _grow_images(
                 numerator, square, diagonal = numerator + lex_scores[row], grown_square, diagonal + own
                 score, region[size], size = numerator / length, lex, size + 1
                 if len(norms):
-                    unpack_row(codes, row, scales[row], depth, work, _TRIED)
+                    _decode(codes, exact, row, scales[row], bits, work)
                 for dim in range(0, dims, LANES):
                     store(load(work, _REGION, dim) + load(work, _TRIED, dim), work, _REGION, dim)
                 for place in range(bounds[lex], bounds[lex + np.uint32(1)]):
@@ -144,6 +145,15 @@ def _grow_images(
                 for dim in range(dims):
                     pooled[image, dim] = work[_REGION, dim] * inverse
     return members, pooled
+
+
+@inlined
+def _decode(codes: np.ndarray, exact: np.ndarray, row: int, scale: np.float32, bits: int, work: np.ndarray) -> None:
+    if bits == EXACT:
+        for dim in range(exact.shape[1]):
+            work[_TRIED, dim] = exact[row, dim]
+    else:
+        unpack_row(codes, row, scale, bits, work, _TRIED)
 
 
 @kernel

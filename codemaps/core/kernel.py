@@ -18,3 +18,8 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile serially and without the GIL: parallelism is Dask's, and numba's own aborts under threads."""
     function.__qualname__ += f"_{_EDITION}"
     return numba.njit(nogil=True, cache=True, fastmath=_FASTMATH, error_model="numpy")(function)
+
+
+def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a step of other kernels that takes less time than a call, which counts references to every array."""
+    return numba.njit(inline="always")(function)

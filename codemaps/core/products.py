@@ -11,7 +11,7 @@ import numpy as np
 from numba import carray
 
 from codemaps.core.kernel import kernel
-from codemaps.core.simd import LANES, load, load_whole, registers, splat, store
+from codemaps.core.simd import LANES, load, load_whole, registers, store
 
 _CACHE_LINE = 64
 # The sums of four rows of this many vectors stay in registers, of which CPUs with 16 lanes have twice as many.
@@ -104,25 +104,3 @@ def _strip_adder(height: int, width: int) -> Callable[..., None]:
 
 
 _add_one, _add_two, _add_three, _add_four = (_strip_adder(*shape) for shape in ((8, 1), (6, 2), (4, 3), (4, 4)))
-
-
-@kernel
-def multiply(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """left @ right, for float32 matrices too small, or too short-lived, to be worth packing."""
-    out, last = np.empty((len(left), right.shape[1]), np.float32), len(left) - 1
-    sums = carray(registers(), (4, 2, LANES))
-    for column in range(0, right.shape[1], 2 * LANES):
-        for top in range(0, len(left), 4):
-            for i in range(4):
-                for j in range(2):
-                    store(splat(np.float32(0)), sums, i, j, 0)
-            for depth in range(len(right)):
-                halves = load(right, depth, column), load(right, depth, column + LANES)
-                for i in range(4):
-                    value = left[np.uint64(min(top + i, last)), depth]
-                    store(load(sums, i, 0, 0) + halves[0] * value, sums, i, 0, 0)
-                    store(load(sums, i, 1, 0) + halves[1] * value, sums, i, 1, 0)
-            for i in range(4):
-                for j in range(2):
-                    store(load(sums, i, j, 0), out, min(top + i, last), column + j * LANES)
-    return out

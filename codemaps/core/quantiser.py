@@ -9,7 +9,7 @@ from functools import cache
 
 import numpy as np
 
-from codemaps.core.kernel import kernel
+from codemaps.core.kernel import inlined, kernel
 from codemaps.core.simd import LANES, floats, load, splat, store, total
 
 EXACT = 32
@@ -47,6 +47,8 @@ def quantise(vectors: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray]:
 @kernel
 def dequantise(codes: np.ndarray, scales: np.ndarray, bits: int, dims: int) -> np.ndarray:
     """(n, dims) float32."""
+    if bits == EXACT:
+        return codes.copy().view(np.float32)
     vectors = np.empty((len(codes), dims), np.float32)
     for row in range(len(codes)):
         unpack_row(codes, row, scales[row], bits, vectors, row)
@@ -73,14 +75,9 @@ def _round(vectors: np.ndarray, step: float, bits: int, codes: np.ndarray) -> np
     return scales
 
 
-@kernel
+@inlined
 def unpack_row(codes: np.ndarray, row: int, scale: np.float32, bits: int, out: np.ndarray, out_row: int) -> None:
-    """Decode codes[row] into out[out_row]. What spills past one plane's values is overwritten by the next."""
-    if bits == EXACT:
-        values = codes[row].view(np.float32)
-        for dim in range(len(values)):
-            out[out_row, dim] = values[dim]
-        return
+    """Decode the rounded codes[row] into out[out_row]. What spills past one plane is overwritten by the next."""
     width, mask, first, shrink = codes.shape[1], (1 << bits) - 1, 0, np.float32(1 / (1 << bits))
     while mask < 256:  # masking a byte leaves a level times 2**shift, which the scale undoes
         for byte in range(0, width, LANES):

@@ -17,7 +17,7 @@ from numba.core.errors import TypingError
 from numba.core.registry import cpu_target
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from codemaps.core.kernel import kernel
+from codemaps.core.kernel import inlined
 
 # numba keys its cache by these features too.
 LANES = 16 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 8
@@ -166,7 +166,7 @@ def lowest_bit(typing: Any, mask: Any) -> Any:
     return mask(mask), lambda context, builder, signature, values: builder.cttz(values[0], cgutils.true_bit)
 
 
-@kernel
+@inlined
 def argmax(values: np.ndarray, count: int) -> np.uint64:
     """As values[:count].argmax(), for float32 where a vector's worth of -inf follows them."""
     peaks = splat(np.float32(-np.inf))

@@ -22,6 +22,7 @@ from codemaps.core.simd import LANES, splat, store
 
 _SKIPS, _SHIFTS, _NO_SHIFT = 8, 30, 14
 _LONG, _NEXT_LABEL, _SHORT = 240, 241, 242
+_STEPS, _MOVES = np.arange(_LONG) // _SHIFTS + 1, np.arange(_LONG) % _SHIFTS - _NO_SHIFT << 16  # of cursor and end
 _wide: Any = np.int64  # numba would keep an unsigned value unsigned
 _at: Any = np.uint64  # an unsigned index needs no test for wrapping around
 _ALL_LABELS = np.arange(MAX_LEXES, dtype=np.uint16)
@@ -94,42 +95,40 @@ def _to_symbols(starts: np.ndarray, labels: np.ndarray, width: int) -> np.ndarra
 def _paint(picture: np.ndarray, symbols: np.ndarray, rows: np.ndarray, columns: np.ndarray, values: np.ndarray) -> None:
     """Give each pixel its lex's value. Neighbouring runs of one value are painted together."""
     width = len(columns) - 1
-    # Each run's end and value, for this row in one half and the row above in the other.
-    ends, fills = np.empty(2 * width, np.int32), np.empty(2 * width, values.dtype)
-    changes = np.empty(width + 1, np.uint32)
+    runs = np.empty(2 * width, np.int64)  # end << 16 | value, for this row in one half and the row above in the other
+    stretches = np.empty(width + 1, np.int64)  # the last run of each stretch of one value
     at, highest, above_end = 0, -1, width
     for y in range(len(rows) - 1):
         count, cursor = (y & 1) * width, (1 - (y & 1)) * width
-        x, changed, before = 0, 0, values[0]
-        while x < width and at < len(symbols):
-            symbol = _wide(symbols[_at(at)])
+        last, changed = 0, 0
+        while last < width << 16 and at < len(symbols):
+            symbol = symbols[_at(at)]
             if symbol < _LONG:
-                skip = symbol * 137 >> 12  # symbol // 30
-                at, cursor = at + 1, cursor + skip + 1
+                at, cursor = at + 1, cursor + _STEPS[symbol]
                 if cursor > above_end:
                     break
-                value, end = fills[_at(cursor - 1)], ends[_at(cursor - 1)] + symbol - skip * _SHIFTS - _NO_SHIFT
+                run = runs[_at(cursor - 1)] + _MOVES[symbol]
             else:
-                size, word = 2 if symbol == _NEXT_LABEL else 4 if symbol == _SHORT else 6, 0
+                size, word, x = 2 if symbol == _NEXT_LABEL else 4 if symbol == _SHORT else 6, 0, last >> 16
                 for byte in range(1, min(size, len(symbols) - at)):
                     word |= _wide(symbols[_at(at + byte)]) << 8 * (byte - 1)
                 label, end = (highest + 1, x + word) if size == 2 else (word & 0xFFFF, x + (word >> 16))
                 if label >= len(values):
                     break
-                value, at, highest = values[_at(label)], at + size, max(highest, label)
-            if end <= x:
+                run, at, highest = end << 16 | _wide(values[_at(label)]), at + size, max(highest, label)
+            if run <= last | 0xFFFF:
                 break
-            changed += (value != before) & (x > 0)
-            fills[_at(count)], ends[_at(count)], changes[_at(changed)] = value, end, count
-            count, x, before = count + 1, end, value
-        if x != width:
+            stretches[_at(changed)] = last
+            changed += (run ^ last) & 0xFFFF != 0
+            runs[_at(count)], count, last = run, count + 1, run
+        if last >> 16 != width:
             raise ValueError("the lattice's bytes are damaged")
-        above_end = count
+        above_end, stretches[changed] = count, last
         for row in range(rows[y], rows[y + 1]):
             start = columns[0]
-            for change in range(changed + 1):
-                fill, stop = splat(fills[changes[change]]), columns[_at(ends[changes[change]])]
-                for column in range(start, stop, 2 * LANES):  # what spills past a run is painted over by the next
+            for stretch in range(changed + 1):
+                fill, stop = splat(values.dtype.type(stretches[stretch])), columns[_at(stretches[stretch] >> 16)]
+                for column in range(start, stop, 2 * LANES):  # what spills past a stretch is painted over by the next
                     store(fill, picture, row, column)
                     store(fill, picture, row, column + LANES)
                 start = stop

@@ -6,7 +6,8 @@ import numba
 import numpy as np
 import pytest
 
-from codemaps.core.products import add_products, aligned_zeros, multiply, pack
+from codemaps.core.dense import multiply, row_dots, weighted_sum
+from codemaps.core.products import add_products, aligned_zeros, pack
 from codemaps.core.simd import LANES, bits, largest, load, lowest_bit, maximum, store, total, where
 
 
@@ -49,6 +50,8 @@ def test_products_of_scattered_rows_equal_numpys(width, count):
 def test_small_products_equal_numpys(shape):
     left, right = (np.random.default_rng(0).standard_normal(sides, np.float32) for sides in (shape[:2], shape[1:]))
     np.testing.assert_allclose(multiply(left, right), left @ right, atol=1e-4)
+    np.testing.assert_allclose(weighted_sum(right, left[0])[0], left[0] @ right, atol=1e-4)
+    np.testing.assert_allclose(row_dots(left, left[0]), left @ left[0], atol=1e-4)
 
 
 def test_the_same_holds_on_a_cpu_with_no_vector_extensions():
