@@ -7,7 +7,7 @@ import shutil
 import threading
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +19,7 @@ from codemaps.remote import Options, bucket_errors, connect_bucket, split_bucket
 Buffer = Any  # bytes, a memoryview or a contiguous array
 Each = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]  # as the built-in map
 _CONCURRENT_WRITES, _CONCURRENT_READS = 9, 32
+_BLOCK_BYTES = 1 << 18  # stays in the cache between being read and being hashed
 _MAX_OPEN_FILES = 128  # macOS allows a process 256
 
 
@@ -29,6 +30,10 @@ class Backend(ABC):
 
     @abstractmethod
     def get(self, key: str) -> bytes: ...
+
+    @abstractmethod
+    def blocks(self, key: str) -> Iterator[Buffer]:
+        """A whole file, in bounded memory."""
 
     @abstractmethod
     def get_ranges(self, key: str, starts: Sequence[int], ends: Sequence[int]) -> list[Buffer]:
@@ -76,6 +81,11 @@ class Disk(Backend):
 
     def get(self, key: str) -> bytes:
         return (self._root / key).read_bytes()
+
+    def blocks(self, key: str) -> Iterator[Buffer]:
+        with (self._root / key).open("rb", buffering=0) as file:
+            while block := file.read(_BLOCK_BYTES):
+                yield block
 
     def get_ranges(self, key: str, starts: Sequence[int], ends: Sequence[int]) -> list[Buffer]:
         mapped = self._maps.get(key)
@@ -188,6 +198,10 @@ class Bucket(Backend):
     def get(self, key: str) -> bytes:
         with self._errors("read"):
             return bytes(self._bucket.get(self._prefix + key).bytes())
+
+    def blocks(self, key: str) -> Iterator[Buffer]:
+        with self._errors("read"):
+            yield from self._bucket.get(self._prefix + key).stream()
 
     def get_ranges(self, key: str, starts: Sequence[int], ends: Sequence[int]) -> list[Buffer]:
         wanted = [number for number, (start, end) in enumerate(zip(starts, ends, strict=True)) if end > start]

@@ -5,7 +5,8 @@ import math
 import re
 import secrets
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -81,7 +82,7 @@ def _chunk_key(name: str, dimensions: int) -> str:
     return f"{name}/c" + ".0" * dimensions
 
 
-def _checksum(pieces: Sequence[Buffer]) -> str:
+def _checksum(pieces: Iterable[Buffer]) -> str:
     hasher = xxh3_64()
     for piece in pieces:
         hasher.update(piece)
@@ -121,10 +122,8 @@ class Part:
         """Some items of a ragged array, by range reads. Copy what you keep: these may be views of a mapped file."""
         starts, ends, checksums = self.index(name)[rows].T.tolist()
         key = _chunk_key(name, 1)
-        try:
-            items = self._backend.get_ranges(f"{self.ref.path}/{key}", starts, ends)
-        except FileNotFoundError:
-            raise self._missing(self.ref, key) from None
+        with self._reading(key) as path:
+            items = self._backend.get_ranges(path, starts, ends)
         if list(map(xxh3_64_intdigest, items)) != checksums:
             raise self._damaged(key)
         return items
@@ -137,16 +136,23 @@ class Part:
 
     def check(self) -> None:
         for key, checksum in self.attributes["files"].items():
-            self._file(key, checksum)
+            with self._reading(key) as path:
+                if _checksum(self._backend.blocks(path)) != checksum:
+                    raise self._damaged(key)
 
     def _file(self, key: str, checksum: str) -> bytes:
-        try:
-            data = self._backend.get(f"{self.ref.path}/{key}")
-        except FileNotFoundError:
-            raise self._missing(self.ref, key) from None
+        with self._reading(key) as path:
+            data = self._backend.get(path)
         if xxh3_64_hexdigest(data) != checksum:
             raise self._damaged(key)
         return data
+
+    @contextmanager
+    def _reading(self, key: str) -> Iterator[str]:
+        try:
+            yield f"{self.ref.path}/{key}"
+        except FileNotFoundError:
+            raise self._missing(self.ref, key) from None
 
     def _damaged(self, key: str) -> CorruptionError:
         return corruption(self._backend, f"{self.ref.path}/{key}", "is damaged")
