@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 MAX_BATCH = 512
 _FIRST_BATCH = 4
 _BATCH_SECONDS = (1.0, 30.0)  # short at first, for quick feedback; a tenth of the time so far; then long
+_LAST_BATCH_SECONDS = 0.25  # any less is mostly the writing and syncing of its segment
 _SPLIT = 8
 _TOUCHED_PER_COMMIT = 20_000
 _CHORE_SECONDS = 10
@@ -52,12 +53,13 @@ class Indexing:
     def _fresh_batches(self, listing: Listing) -> Iterator[list[Work]]:
         works, left = listing.work(), listing.work_count
         while left:
-            size = _FIRST_BATCH
+            size = least = _FIRST_BATCH
             if self._image_seconds:
                 seconds = min(max((time.monotonic() - self._started) / 10, _BATCH_SECONDS[0]), _BATCH_SECONDS[1])
                 size = min(int(seconds / self._image_seconds), MAX_BATCH)
+                least = max(int(_LAST_BATCH_SECONDS / self._image_seconds), least)
             # Batches shrink towards the end, so that the workers finish together. A lone one waits for nobody.
-            even = max(left // max(2 * threads(self._client) - 1, 1), _FIRST_BATCH)
+            even = max(left // max(2 * threads(self._client) - 1, 1), least)
             batch = list(islice(works, max(min(size, even), self._job.recipe.encoder.batch_size)))
             left -= len(batch)
             yield batch
