@@ -1,6 +1,5 @@
 """Whole commands: start-up, and upkeep on a large store against plain file tools."""
 
-import compileall
 import os
 import shutil
 import subprocess
@@ -79,7 +78,7 @@ def upkeep(data: Path, work: Path) -> list[Comparison]:
 
 def run(data: Path, work: Path) -> list[Comparison]:
     index = store(data, work, "coco415", "dinov2")
-    compileall.compile_dir(Path(codemaps.__file__).parent, quiet=1)  # as installing it does
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process would compile every module that it imports
     bare, usage = command_time(sys.executable, "-c", "pass"), command_time(CODEMAPS, "--help")
     imports = command_time(sys.executable, "-c", "import numpy, faiss, numba, zarr")
     search = command_time(CODEMAPS, "search", index.store.location, index.paths()[0], "--box", "20,20,200,200")

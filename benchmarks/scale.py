@@ -1,5 +1,6 @@
 """How indexing, commits and queries hold up as a collection grows. Each row compares two sizes of our own."""
 
+import itertools
 import multiprocessing
 import os
 import shutil
@@ -20,6 +21,8 @@ from codemaps.indexer.compaction import tidy
 from codemaps.storage import ImageInfo
 from codemaps.storage.records import Record, seeds_field
 
+_COPIES = 4  # of the photos, so that a job is long against its first and last batches
+
 
 @dataclass(kw_only=True, eq=False)
 class FlatEncoder(codemaps.Encoder):
@@ -36,10 +39,13 @@ class FlatEncoder(codemaps.Encoder):
 def steady_ms(data: Path, work: Path, workers: int) -> float:
     encoder, sets = store(data, work, "msrc21", "fisher").encoder, ("msrc21", "coco415", "voc756")
     with tempfile.TemporaryDirectory(dir=work) as scratch:
-        index = codemaps.create(scratch, encoder)
+        photos, index = Path(scratch, "photos"), codemaps.create(Path(scratch, "store"), encoder)
+        for copy, name in itertools.product(range(_COPIES), sets):
+            shutil.copytree(images_of(data, name), photos / f"{name}-{copy}")
+        os.sync()
         index.add(images_of(data, "davis20"), workers=workers)  # starts and warms the workers
         started = time.perf_counter()
-        added = index.add([images_of(data, name) for name in sets], workers=workers).added
+        added = index.add(photos, workers=workers).added
         return 1000 * (time.perf_counter() - started) / added
 
 
@@ -136,7 +142,7 @@ def run(data: Path, work: Path) -> list[Comparison]:
     speeds = steady_ms(data, work, 2), steady_ms(data, work, 1)
     peaks = client_peak_mb(work, 100_000), client_peak_mb(work, 10_000)
     commits = commit_ms(work, 400_000), commit_ms(work, 400)
-    warm = "1,762 photos, on workers that are already warm; the client and scheduler share their two cores."
+    warm = f"{_COPIES} copies of 1,762 photos, on warm workers; the client and scheduler share their two cores."
     tiny = "Client and local scheduler together, indexing tiny files in one folder with a trivial encoder."
     one_row = "Writing, syncing and committing a one-row segment. The other segments exist in the manifest alone."
     return [
