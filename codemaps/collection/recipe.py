@@ -138,7 +138,7 @@ class Recipe:
         lattice, projected = codemap.lattice, self.encoder.project(codemap.encodings)
         vectors, bits = (projected, self.encoder.bits) if self.compress else (codemap.encodings, EXACT)
         gram = codemap.gram if self.encoder.store_gram and self.compress else None
-        packed = PackedCodemaps.pack(vectors, bits, lattice.areas, lattice.edges, gram, self.encoder.rank)
+        packed = PackedCodemaps.pack(vectors, bits, lattice.areas, lattice.edges, gram, self.encoder.stored_rank)
         vector_bits = self.encoder.vector_bits if self.compress else EXACT
         return make_record(packed, lattice, codemap.vector, vector_bits, seed_vectors(projected, lattice))
 

@@ -84,6 +84,11 @@ class Encoder(ABC):
         """The columns of the stored encodings that late fusion may weigh apart."""
         return {self.name: slice(None)}
 
+    @property
+    def stored_rank(self) -> int:
+        """`rank`, unless images are tiled: a scan shows too many things for one basis."""
+        return self.rank if self.min_object is None else 0
+
     def working_side(self, size: tuple[int, int]) -> int:
         """The long side at which a photo of `size` = (width, height) is encoded. Photos are never enlarged."""
         if self.min_object is None:

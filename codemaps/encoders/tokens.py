@@ -36,15 +36,14 @@ class TokenEncoder(Encoder):
         "fine": {"side": 672, "min_side": 672, "lexes": 400, "rank": 48},
     }
 
-    bits: int = 0  # filled in when left at 0
+    bits: int = None  # type: ignore[assignment]  # 4 in a basis, and 2 for lexes in full
     rank: int = 32
     min_side: int = 224  # the network sees a smaller photo enlarged to this long side
     device: str = field(default="auto", metadata=RUNTIME)
 
     def __post_init__(self) -> None:
-        if self.min_object is not None:
-            self.rank = 0  # a tiled scan shows too many things for one basis
-        self.bits = self.bits or (4 if self.rank else 2)
+        if self.bits is None:
+            self.bits = 4 if self.stored_rank else 2
         super().__post_init__()
         self.check_range("min_side", 1, MAX_SIDE)
 

@@ -3,6 +3,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
+from codemaps import Dinov2Encoder, create
 from codemaps.core.lattice import Lattice, resize_nearest
 from codemaps.encoders.tiles import tiles
 from codemaps.encoders.tokens import TokenEncoder, Tokens, add_tokens
@@ -46,3 +47,14 @@ def test_the_projection_keeps_dot_products_and_never_changes():
     rotation = MeanColour().project(np.eye(3, dtype=np.float32))
     np.testing.assert_allclose(rotation @ rotation.T, np.eye(3), atol=1e-6)
     np.testing.assert_allclose(rotation[:, 0], np.array([-1, 1, 1]) / 3**0.5, atol=1e-5)
+
+
+@pytest.mark.parametrize("preset", Dinov2Encoder.PRESETS)
+@pytest.mark.parametrize("min_object", [None, 300])
+def test_every_preset_opens_again_as_asked_and_only_untiled_ones_have_a_basis(
+    tmp_path, monkeypatch, preset, min_object
+):
+    monkeypatch.setattr(Dinov2Encoder, "prepare", lambda _: None)
+    for _ in range(2):
+        encoder = create(tmp_path, "dinov2", preset=preset, min_object=min_object, exist_ok=True).encoder
+    assert (encoder.bits, encoder.stored_rank > 0) == ((2, False) if min_object else (4, True))
