@@ -58,6 +58,8 @@ def decode_mask(data: bytes, region: np.ndarray, size: tuple[int, int]) -> np.nd
 
 def _painted(data: bytes, values: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     (height, width), picture = lattice_shape(data), np.empty(size[::-1], values.dtype)
+    if not height or not width:
+        raise ValueError("the lattice's bytes are damaged")
     symbols = np.frombuffer(_ZSTD.decompress(data[_SHAPE.size :]), np.uint8)
     _paint(picture, symbols, nearest_cuts(height, size[1]), nearest_cuts(width, size[0]), values)
     return picture

@@ -1,3 +1,5 @@
+import struct
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -52,6 +54,13 @@ def test_the_codec_refuses_bytes_that_do_not_fill_the_shape():
     data = encode_lattice(Lattice.grid(20, 20, 2, 2))
     with pytest.raises(ValueError, match="damaged"):
         decode_lattice(b"\x40" + data[1:])
+
+
+@pytest.mark.parametrize("shape", [(0, 20), (20, 0)])
+def test_the_codec_refuses_a_shape_without_pixels(shape):
+    data = struct.pack("<II", *shape) + encode_lattice(Lattice.grid(20, 20, 2, 2))[8:]
+    with pytest.raises(ValueError, match="damaged"):
+        decode_mask(data, np.ones(4, bool), (20, 20))
 
 
 def test_a_grid_never_has_empty_cells():
