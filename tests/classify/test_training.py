@@ -130,9 +130,10 @@ def test_labels_and_images_without_their_match_are_named(own, blocks):
         own.train(dict(list(blocks.tags.items())[:23]), images=blocks.photos)
     with pytest.raises(InputError, match="names an indexed image"):
         own.train({"elsewhere.png": "red"})
-    for missing in ("elsewhere.png", blocks.labels / "00.png"):
-        with pytest.raises(NotFoundError, match=r"not in the index|no indexed image or folder is named elsewhere"):
-            own.train(blocks.tags, images=[missing])
+    with pytest.raises(NotFoundError, match="no indexed image or folder is named elsewhere"):
+        own.train(blocks.tags, images=["elsewhere.png"])
+    with pytest.raises(NotFoundError, match="not in the index"):
+        own.train(blocks.tags, images=[blocks.labels / "00.png"])
 
 
 def test_images_may_be_chosen_by_a_list_of_bare_names(own, blocks, tmp_path):

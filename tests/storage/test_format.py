@@ -25,12 +25,14 @@ def read_store():
     return names["read_store"]
 
 
-def assert_reads_alike(read_store, index):
+def assert_reads_alike(read_store, index, share_of_largest=0):
     images = list(read_store(index.store.location))
     assert [file["path"] for file, _, _ in images] == index.paths()
     for file, encodings, labels in images:
         codemap = index.codemap(file["path"])
-        np.testing.assert_allclose(encodings, codemap.encodings, atol=1e-6 * np.abs(encodings).max())
+        np.testing.assert_allclose(
+            encodings, codemap.encodings, rtol=1e-6, atol=share_of_largest * np.abs(encodings).max()
+        )
         assert np.array_equal(labels, codemap.lattice.labels)
 
 
@@ -42,7 +44,7 @@ def test_plain_zarr_reads_lexes_in_their_own_basis(read_store, tmp_path, client)
     index = colour_index(tmp_path / "s", ColourEncoder(rank=7))
     index.add(write_photos(tmp_path / "photos", 2), client=client)
     assert index.collection.snapshot.read([0]).columns == 7
-    assert_reads_alike(read_store, index)
+    assert_reads_alike(read_store, index, share_of_largest=1e-6)  # the terms of a sum over the basis may cancel
 
 
 @pytest.mark.filterwarnings("error")
