@@ -8,7 +8,7 @@ import numpy as np
 from codemaps.core.kernel import kernel
 from codemaps.core.products import add_products, aligned_zeros, pack
 from codemaps.core.simd import LANES
-from codemaps.core.units import unit
+from codemaps.core.units import normalise
 from codemaps.encoders.statistics import LexCodes
 
 _SPARE_AXES = 32
@@ -23,7 +23,8 @@ class Reduction:
     def fit(cls, sample: np.ndarray, dims: int, seed: int) -> "Reduction":
         """Randomised PCA of (n, words, block) lexes, then a rotation that evens the variances out for the quantiser."""
         random = np.random.default_rng(seed)
-        rows = unit(sample.reshape(len(sample), -1))
+        rows = np.ascontiguousarray(sample, np.float32).reshape(len(sample), -1)
+        normalise(rows)  # in place, since the sample is the largest array of a fit
         # A few lexes must not have all they share taken away: a single flat image would encode to nothing.
         mean = rows.sum(axis=0) / (len(rows) * 1.05)
         rows -= mean

@@ -149,7 +149,7 @@ def purge_sweeps(store: Store) -> None:
     view, successors = store.view(), {}
     for ref in (ref for entry in view.manifest.sweeps.values() for ref in entry.parts[1:]):
         part = store.open_part(ref)
-        ids = part.array("ids")
+        ids = _remembered(part, "ids")
         rows = np.flatnonzero(view.live[ids] | view.is_removed(ids))
         if len(rows) < len(ids):
             successors[ref] = write_results(store, [_results(part, rows)]) if len(rows) else None
@@ -215,9 +215,9 @@ def _remembered(part: Part, name: str) -> np.ndarray:
 
 
 def _results(part: Part, rows: np.ndarray) -> Results:
-    ids, columns, scores, steps = (part.array(name)[rows] for name in Results._fields[:4])
+    columns, scores, steps = (part.array(name)[rows] for name in ("columns", "scores", "steps"))
     lattices = part.items("lattices", rows) if "lattices" in part.attributes["arrays"] else []
-    return Results(ids, columns, scores, steps, part.items("lexes", rows), lattices)
+    return Results(_remembered(part, "ids")[rows], columns, scores, steps, part.items("lexes", rows), lattices)
 
 
 def _read(part: Part, rows: np.ndarray) -> Iterator[Result]:

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import compress
-from operator import attrgetter, not_
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -51,10 +50,13 @@ class View:
     def live(self) -> np.ndarray:
         """One bool an id: whether it is an image that searches should see."""
         live = np.zeros(self.manifest.next_id, bool)
-        whole = [segment.dense and not segment.ref.failed for segment in self.segments]
-        for segment in compress(self.segments, whole):
-            live[segment.ref.first_id : segment.ref.end_id] = True
-        for catalogue in self.catalogues(list(compress(self.segments, map(not_, whole)))):
+        with_gaps = []
+        for segment in self.segments:
+            if segment.dense and not segment.ref.failed:
+                live[segment.ref.first_id : segment.ref.end_id] = True
+            else:
+                with_gaps.append(segment)
+        for catalogue in self.catalogues(with_gaps):
             live[catalogue.ids] = ~catalogue.failed
         live[self.tombstones[0]] = False
         return live
@@ -106,8 +108,12 @@ class View:
         """The rows, pages and failures included, that these paths have; only those from `since_id` on, if given."""
         keys, wanted = path_keys(paths), set(paths)
         found: dict[str, list[ImageInfo]] = {}
-        later = self.manifest.segments.overlapping(since_id or 0)
-        for catalogue in self._all_catalogues if since_id is None else self.catalogues([*map(self.segment, later)]):
+        catalogues = (
+            self._all_catalogues
+            if since_id is None
+            else self.catalogues([self.segment(ref) for ref in self.manifest.segments.overlapping(since_id)])
+        )
+        for catalogue in catalogues:
             if len(rows := catalogue.rows_with(keys)):
                 for info in catalogue.infos(rows[~self.is_removed(catalogue.ids[rows])]):
                     if info.path in wanted and info.id >= (since_id or 0):
